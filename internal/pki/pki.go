@@ -1,0 +1,134 @@
+// Package pki holds the parsed certificates, keys and bundles that the other packages pass around.
+package pki
+
+import (
+	"crypto"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/hex"
+	"encoding/pem"
+	"fmt"
+	"strings"
+	"time"
+)
+
+// Pair is a certificate chain, leaf first, with the leaf's key. It never changes once made.
+type Pair struct {
+	Chain []*x509.Certificate
+	// A function, so that no formatter or encoder can reach the key.
+	key func() (crypto.Signer, []byte)
+	id  string
+}
+
+// NewPair joins a chain to its key, which the caller has matched to the leaf.
+func NewPair(chain []*x509.Certificate, key crypto.Signer) (*Pair, error) {
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return nil, fmt.Errorf("encode the private key: %w", err)
+	}
+	encoded := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})
+	sum := sha256.Sum256(EncodeCertificates(chain))
+	return &Pair{Chain: chain, id: hex.EncodeToString(sum[:]), key: func() (crypto.Signer, []byte) { return key, encoded }}, nil
+}
+
+// Leaf returns the certificate that the key belongs to.
+func (p *Pair) Leaf() *x509.Certificate { return p.Chain[0] }
+
+// ID is equal for equal chains, and empty for a nil Pair.
+func (p *Pair) ID() string {
+	if p == nil {
+		return ""
+	}
+	return p.id
+}
+
+// Key returns the private key.
+func (p *Pair) Key() crypto.Signer {
+	key, _ := p.key()
+	return key
+}
+
+// KeyPEM returns the private key as PKCS#8.
+func (p *Pair) KeyPEM() []byte {
+	_, encoded := p.key()
+	return encoded
+}
+
+// ChainPEM returns the chain, leaf first.
+func (p *Pair) ChainPEM() []byte { return EncodeCertificates(p.Chain) }
+
+// TLS returns the pair as crypto/tls takes it.
+func (p *Pair) TLS() *tls.Certificate {
+	out := &tls.Certificate{PrivateKey: p.Key(), Leaf: p.Leaf()}
+	for _, c := range p.Chain {
+		out.Certificate = append(out.Certificate, c.Raw)
+	}
+	return out
+}
+
+// ValidAt reports whether every certificate of the chain is within its dates.
+func (p *Pair) ValidAt(now time.Time) bool {
+	from, until := Validity(p.Chain)
+	return !now.Before(from) && !now.After(until)
+}
+
+// Validity returns the span in which all of the certificates are valid.
+func Validity(chain []*x509.Certificate) (from, until time.Time) {
+	for i, c := range chain {
+		if i == 0 || c.NotBefore.After(from) {
+			from = c.NotBefore
+		}
+		if i == 0 || c.NotAfter.Before(until) {
+			until = c.NotAfter
+		}
+	}
+	return from, until
+}
+
+// Bundle is a set of CA certificates, or of CRLs. It never changes once made.
+type Bundle struct {
+	Certificates []*x509.Certificate
+	CRLs         []*x509.RevocationList
+}
+
+// Pool returns the bundle's certificates as trust anchors.
+func (b *Bundle) Pool() *x509.CertPool { return Pool(b.Certificates) }
+
+// Pool returns a pool that holds just these certificates.
+func Pool(certs []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, c := range certs {
+		pool.AddCert(c)
+	}
+	return pool
+}
+
+// EncodeCertificates returns the certificates as PEM.
+func EncodeCertificates(certs []*x509.Certificate) []byte {
+	var out []byte
+	for _, c := range certs {
+		out = append(out, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.Raw})...)
+	}
+	return out
+}
+
+// Serial returns a certificate's serial number as in "4f:1a".
+func Serial(c *x509.Certificate) string {
+	if c.SerialNumber.Sign() == 0 {
+		return "00"
+	}
+	return strings.ReplaceAll(fmt.Sprintf("% x", c.SerialNumber.Bytes()), " ", ":")
+}
+
+// Names returns a certificate's DNS, IP and URI names.
+func Names(c *x509.Certificate) []string {
+	names := append([]string(nil), c.DNSNames...)
+	for _, ip := range c.IPAddresses {
+		names = append(names, ip.String())
+	}
+	for _, uri := range c.URIs {
+		names = append(names, uri.String())
+	}
+	return names
+}

@@ -1,0 +1,165 @@
+// Package report is what certshift says about itself: the body of /status, and its readable form.
+// The JSON names are a contract.
+package report
+
+import (
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"time"
+
+	"github.com/certshift/certshift/internal/pki"
+)
+
+// Status describes a running certshift or, from `certshift check`, the files that one would read.
+type Status struct {
+	Version   string     `json:"version"`
+	Ready     bool       `json:"ready"`
+	Problems  []string   `json:"problems,omitempty"` // why it is not ready
+	Draining  bool       `json:"draining,omitempty"`
+	Envoy     *Envoy     `json:"envoy,omitempty"`
+	Config    *Source    `json:"config,omitempty"`
+	Listeners []Listener `json:"listeners"`
+	Decisions []Decision `json:"decisions,omitempty"` // oldest first
+}
+
+// Envoy describes the supervised process.
+type Envoy struct {
+	Version  string `json:"version"`
+	Running  bool   `json:"running"`
+	PID      int    `json:"pid,omitempty"`
+	Restarts int    `json:"restarts"`
+}
+
+// Listener describes one listener of the configuration.
+type Listener struct {
+	Name        string   `json:"name"`
+	Address     string   `json:"address"`
+	Protocol    string   `json:"protocol"`
+	Ready       bool     `json:"ready"`
+	Problems    []string `json:"problems,omitempty"` // why it is not ready
+	Pending     string   `json:"pending,omitempty"`  // why an edit has not been applied
+	Connections int      `json:"connections"`
+	Identities  int      `json:"identities,omitempty"`
+	Nodes       int      `json:"nodes,omitempty"`
+	Serving     *Holding `json:"serving,omitempty"`
+	Client      *Holding `json:"client,omitempty"`
+	Signer      *Holding `json:"signer,omitempty"`
+	Bundles     []Bundle `json:"bundles,omitempty"`
+	Upstream    Upstream `json:"upstream"`
+}
+
+// Role is what a certificate or a bundle is used for.
+type Role string
+
+// The roles of certificates, then of bundles.
+const (
+	Serving    Role = "serving"
+	Client     Role = "client"
+	Signer     Role = "signer"
+	ClientCA   Role = "clientCA"
+	CRL        Role = "crl"
+	UpstreamCA Role = "upstreamCA"
+	TrustedBy  Role = "trustedBy"
+)
+
+// Holding is the certificate in use for one role, and what its source offers instead.
+type Holding struct {
+	Certificate *Certificate `json:"certificate,omitempty"`
+	HeldBack    *HeldBack    `json:"heldBack,omitempty"`
+	Warnings    []string     `json:"warnings,omitempty"`
+	Source      Source       `json:"source"`
+}
+
+// HeldBack says why what a source holds is not in use.
+type HeldBack struct {
+	// Reason is one of unreadable, mismatched, incomplete, expired, not_yet_valid, wrong_usage, untrusted and refused.
+	Reason      string       `json:"reason"`
+	Message     string       `json:"message"`
+	Since       time.Time    `json:"since"`
+	Certificate *Certificate `json:"certificate,omitempty"` // if it could be read
+}
+
+// Source describes a file, a folder or an API object that is watched.
+type Source struct {
+	Name       string    `json:"name"`
+	Watch      string    `json:"watch,omitempty"` // inotify, poll or api
+	WatchAlive bool      `json:"watchAlive"`
+	Note       string    `json:"note,omitempty"` // why a weaker watch or a fallback is in use
+	LastRead   time.Time `json:"lastRead,omitzero"`
+	LastChange time.Time `json:"lastChange,omitzero"`
+	Error      string    `json:"error,omitempty"`
+}
+
+// Bundle is the last good content of one source of CAs or CRLs.
+type Bundle struct {
+	Role         Role             `json:"role"`
+	Certificates []Certificate    `json:"certificates,omitempty"`
+	CRLs         []RevocationList `json:"crls,omitempty"`
+	Warnings     []string         `json:"warnings,omitempty"`
+	Source       Source           `json:"source"`
+}
+
+// RevocationList describes a CRL.
+type RevocationList struct {
+	Issuer     string    `json:"issuer"`
+	Revoked    int       `json:"revoked"`
+	NextUpdate time.Time `json:"nextUpdate,omitzero"`
+}
+
+// Upstream is the result of probing the server behind a listener.
+type Upstream struct {
+	Address string `json:"address,omitempty"`
+	Healthy bool   `json:"healthy"`
+	Error   string `json:"error,omitempty"`
+}
+
+// Certificate describes a leaf. Its dates are those in which the whole chain is valid.
+type Certificate struct {
+	Subject   string    `json:"subject"`
+	Issuer    string    `json:"issuer"`
+	Serial    string    `json:"serial"`
+	Names     []string  `json:"names,omitempty"`
+	NotBefore time.Time `json:"notBefore"`
+	NotAfter  time.Time `json:"notAfter"`
+	SHA256    string    `json:"sha256"`
+}
+
+// Describe returns the description of a chain, leaf first, or nil for an empty one.
+func Describe(chain ...*x509.Certificate) *Certificate {
+	if len(chain) == 0 {
+		return nil
+	}
+	leaf := chain[0]
+	sum := sha256.Sum256(leaf.Raw)
+	from, until := pki.Validity(chain)
+	return &Certificate{
+		Subject: leaf.Subject.String(), Issuer: leaf.Issuer.String(), Serial: pki.Serial(leaf), Names: pki.Names(leaf),
+		NotBefore: from, NotAfter: until, SHA256: hex.EncodeToString(sum[:]),
+	}
+}
+
+// Outcome is the kind of a Decision.
+type Outcome string
+
+// The outcomes of decisions.
+const (
+	Loaded        Outcome = "loaded" // the first certificate for a role
+	Rotated       Outcome = "rotated"
+	Held          Outcome = "held"
+	Refused       Outcome = "refused" // by Envoy
+	Expiring      Outcome = "expiring"
+	Expired       Outcome = "expired"
+	TrustChanged  Outcome = "trust_changed"
+	ConfigApplied Outcome = "config_applied"
+	ConfigRefused Outcome = "config_refused"
+)
+
+// Decision is one change that was made or declined.
+type Decision struct {
+	Time     time.Time `json:"time"`
+	Listener string    `json:"listener,omitempty"`
+	Role     Role      `json:"role,omitempty"`
+	Outcome  Outcome   `json:"outcome"`
+	Message  string    `json:"message"`
+}
