@@ -129,7 +129,9 @@ type UpstreamTLS struct {
 
 // CallerIdentity names the folder whose ca.crt and ca.key sign a certificate for each verified caller.
 type CallerIdentity struct {
-	Dir string `json:"dir"`
+	Dir           string   `json:"dir"`
+	Lifetime      Duration `json:"lifetime,omitempty"`
+	MaxIdentities int      `json:"maxIdentities,omitempty"`
 }
 
 // Kubelets tells a connect listener which targets are kubelets.
