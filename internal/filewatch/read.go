@@ -1,0 +1,114 @@
+package filewatch
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// MaxSize is the size of the largest file that ReadFile reads.
+const MaxSize = 4 << 20
+
+// ReadFile returns the content of a regular file. Its errors name the file, the fault and the fix, and match
+// fs.ErrNotExist and fs.ErrPermission where those apply.
+func ReadFile(path string) ([]byte, error) {
+	// Opening a device can have effects, and opening a FIFO wakes its writer: look first, and again once it is open.
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, explain(path, err)
+	}
+	if err := readable(path, info); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, explain(path, err)
+	}
+	defer func() { _ = file.Close() }()
+	if info, err = file.Stat(); err != nil {
+		return nil, explain(path, err)
+	}
+	if err := readable(path, info); err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(io.LimitReader(file, MaxSize+1))
+	if err != nil {
+		return nil, explain(path, err)
+	}
+	if len(data) > MaxSize {
+		return nil, tooLarge(path)
+	}
+	return data, nil
+}
+
+// ReadDir returns a folder's entries by name, with errors like those of ReadFile.
+func ReadDir(path string) ([]fs.DirEntry, error) {
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return nil, explain(path, err)
+	}
+	return entries, nil
+}
+
+func readable(path string, info fs.FileInfo) error {
+	switch {
+	case info.IsDir():
+		return fmt.Errorf("read %s: it is a folder; name a file in it", path)
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("read %s: it is a pipe, socket or device, which cannot be read again when it changes; save it as a file", path)
+	case info.Size() > MaxSize:
+		return tooLarge(path)
+	}
+	return nil
+}
+
+func tooLarge(path string) error {
+	return fmt.Errorf("read %s: it is larger than the limit of 4 MiB; check that it is the right file", path)
+}
+
+func explain(path string, err error) error {
+	if inner := new(fs.PathError); errors.As(err, &inner) {
+		err = inner.Err
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		if target, linkErr := os.Readlink(path); linkErr == nil {
+			return fmt.Errorf("read %s: %w: it is a link to %s, which is missing; in a container, mount that at the same path", path, err, target)
+		}
+		return fmt.Errorf("read %s: %w; check the path, and that its volume is mounted", path, err)
+	case errors.Is(err, fs.ErrPermission):
+		if barrier, info := barrier(path); info != nil {
+			if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+				return fmt.Errorf("read %s: %w: %s has owner %d, group %d and mode %04o, and certshift runs as uid %d, gid %d; "+
+					"change its owner or mode (in a pod: fsGroup, or the volume's defaultMode)",
+					path, err, barrier, stat.Uid, stat.Gid, info.Mode().Perm(), os.Geteuid(), os.Getegid())
+			}
+		}
+	}
+	return fmt.Errorf("read %s: %w", path, err)
+}
+
+// barrier returns what keeps us from path: the file itself, or the folder on the way that we may not search.
+func barrier(path string) (string, fs.FileInfo) {
+	if info, err := os.Stat(path); err == nil {
+		return "it", info
+	}
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return "", nil
+	}
+	steps, _ := resolve(absolute)
+	if len(steps) == 0 {
+		return "", nil
+	}
+	folder := steps[len(steps)-1].path
+	info, err := os.Stat(folder)
+	if err != nil {
+		return "", nil
+	}
+	return "the folder " + folder, info
+}

@@ -1,0 +1,242 @@
+// Package filewatch reads files, and says when to read them again, however they were replaced.
+package filewatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"k8s.io/klog/v2"
+)
+
+const (
+	// slowPoll finds what inotify cannot: a network file system, a new mount, a renamed folder far up the path.
+	slowPoll = 5 * time.Second
+	// fastPoll stands in for inotify.
+	fastPoll = 500 * time.Millisecond
+)
+
+// Watcher serves any number of watches from one inotify instance, with a poll behind it.
+type Watcher struct {
+	ctx        context.Context
+	notify     *fsnotify.Watcher // nil if there is none to be had
+	notifyErr  error
+	slow, fast time.Duration
+	degraded   chan struct{} // wakes the poll
+
+	mu      sync.Mutex
+	watches map[*Watch]bool
+	byPath  map[string]*node
+	byID    map[identity]*node // inotify has one watch for a file that has two paths
+	warned  bool
+}
+
+// node is a file or folder that inotify watches.
+type node struct {
+	path    string
+	id      identity
+	watches map[*Watch]bool
+}
+
+// New returns a Watcher that works until ctx ends.
+func New(ctx context.Context) *Watcher {
+	notify, err := fsnotify.NewWatcher()
+	return start(ctx, notify, err, slowPoll, fastPoll)
+}
+
+func start(ctx context.Context, notify *fsnotify.Watcher, notifyErr error, slow, fast time.Duration) *Watcher {
+	w := &Watcher{
+		ctx: ctx, notify: notify, notifyErr: notifyErr, slow: slow, fast: fast, degraded: make(chan struct{}, 1),
+		watches: map[*Watch]bool{}, byPath: map[string]*node{}, byID: map[identity]*node{},
+	}
+	if notify != nil {
+		// Apart from the events, since fsnotify can send an error while it holds the lock that Add needs.
+		go w.readErrors()
+		go w.readEvents()
+		context.AfterFunc(ctx, func() { _ = notify.Close() })
+	}
+	go w.poll()
+	return w
+}
+
+func (w *Watcher) readEvents() {
+	for event := range w.notify.Events {
+		w.mu.Lock()
+		w.dispatch(w.byPath[event.Name], "", event)
+		w.dispatch(w.byPath[filepath.Dir(event.Name)], filepath.Base(event.Name), event)
+		w.mu.Unlock()
+	}
+}
+
+func (w *Watcher) dispatch(n *node, name string, event fsnotify.Event) {
+	if n == nil {
+		return
+	}
+	for watch := range n.watches {
+		if names := watch.nodes[n]; name == "" || names[""] || names[name] {
+			if event.Has(fsnotify.Write) {
+				watch.lastWrite = time.Now()
+			}
+			watch.trigger()
+		}
+	}
+}
+
+func (w *Watcher) readErrors() {
+	for err := range w.notify.Errors {
+		if errors.Is(err, fsnotify.ErrEventOverflow) {
+			go w.triggerAll()
+		}
+	}
+}
+
+func (w *Watcher) triggerAll() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for watch := range w.watches {
+		watch.lastWrite = time.Now()
+		watch.trigger()
+	}
+}
+
+func (w *Watcher) poll() {
+	lastFull := time.Now()
+	for wait := w.slow; ; {
+		select {
+		case <-w.ctx.Done():
+			return
+		case <-w.degraded:
+		case <-time.After(wait):
+		}
+		full := time.Since(lastFull) >= w.slow
+		if full {
+			lastFull = time.Now()
+		}
+		wait = w.slow
+		var due []*Watch
+		w.mu.Lock()
+		for watch := range w.watches {
+			if watch.note != "" {
+				wait = w.fast
+			}
+			if full || watch.note != "" {
+				due = append(due, watch)
+			}
+		}
+		w.mu.Unlock()
+		for _, watch := range due {
+			sum := fingerprint(watch.paths)
+			w.mu.Lock()
+			switch {
+			case sum != watch.sum:
+				watch.lastWrite = time.Now()
+				watch.trigger()
+			case full && watch.note != "" && w.notify != nil:
+				watch.trigger() // to try inotify again
+			}
+			w.mu.Unlock()
+		}
+	}
+}
+
+// attach makes steps the places that a watch hears of. It needs the lock.
+func (w *Watcher) attach(watch *Watch, steps map[step]bool) {
+	nodes, note := map[*node]map[string]bool{}, ""
+	seen := map[string]*node{}
+	for s := range steps {
+		n, ok := seen[s.path]
+		if !ok {
+			var err error
+			n, err = w.add(s.path)
+			seen[s.path] = n
+			// What is missing or unreadable will be heard of from its folder.
+			if err != nil && !errors.Is(err, fs.ErrNotExist) && (s.name != "" || !errors.Is(err, fs.ErrPermission)) {
+				note = fmt.Sprintf("polling every %s, since %s", w.fast, whyNoInotify(err))
+			}
+		}
+		if n == nil {
+			continue
+		}
+		if nodes[n] == nil {
+			nodes[n] = map[string]bool{}
+		}
+		nodes[n][s.name], n.watches[watch] = true, true
+	}
+	for n := range watch.nodes {
+		if nodes[n] == nil {
+			if delete(n.watches, watch); len(n.watches) == 0 {
+				w.remove(n)
+			}
+		}
+	}
+	if note != "" && watch.note == "" && w.ctx.Err() == nil {
+		if !w.warned {
+			klog.FromContext(w.ctx).Info("Files are polled", "path", watch.paths[0], "detail", note)
+		}
+		w.warned = true
+		select {
+		case w.degraded <- struct{}{}:
+		default:
+		}
+	}
+	watch.nodes, watch.note = nodes, note
+}
+
+func (w *Watcher) add(path string) (*node, error) {
+	if w.notify == nil {
+		return nil, w.notifyErr
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	id := identify(info)
+	if old := w.byPath[path]; old != nil && old.id != id {
+		w.remove(old)
+	}
+	n := w.byID[id]
+	if n != nil && n.path != path {
+		if info, err := os.Stat(n.path); err != nil || identify(info) != id {
+			w.remove(n)
+			n = nil
+		}
+	}
+	if n == nil {
+		n = &node{path: path, id: id, watches: map[*Watch]bool{}}
+	}
+	// Even for a known node: a folder that is deleted and made again often gets the same inode, but loses its watch.
+	if err := w.notify.Add(n.path); err != nil {
+		return nil, err
+	}
+	w.byPath[n.path], w.byID[id] = n, n
+	return n, nil
+}
+
+func (w *Watcher) remove(n *node) {
+	if w.byPath[n.path] != n {
+		return
+	}
+	_ = w.notify.Remove(n.path) // The kernel may have dropped it already.
+	delete(w.byPath, n.path)
+	delete(w.byID, n.id)
+	for watch := range n.watches {
+		watch.trigger()
+	}
+}
+
+func whyNoInotify(err error) string {
+	switch {
+	case errors.Is(err, syscall.ENOSPC):
+		return "the host has no inotify watches left; raise fs.inotify.max_user_watches"
+	case errors.Is(err, syscall.EMFILE):
+		return "the host has no inotify instances left; raise fs.inotify.max_user_instances"
+	}
+	return "inotify failed: " + err.Error()
+}
