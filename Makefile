@@ -1,0 +1,51 @@
+# A target with a "## " comment is listed by `make help`. Tools are fetched into .tools/bin when first needed.
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DEFAULT_GOAL := help
+.DELETE_ON_ERROR:
+
+TOOLS := .tools/bin
+export PATH := $(CURDIR)/$(TOOLS):$(PATH)
+export CERTSHIFT_ENVOY ?= $(CURDIR)/$(TOOLS)/envoy
+
+# The race detector needs a C compiler. Lint, vet and fuzzing take the flag too, so that all share one compilation.
+RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+# The tags that keep slow suites out of `go test ./...`. Lint and vet read those files too.
+TAGS = $(shell grep -rh --include='*.go' '^//go:build' test | grep -oE '\b[a-z]+\b' | grep -vxE 'go|build|race|linux|unix|ignore' | sort -u | paste -sd,)
+PKG ?= ./...
+FUZZTIME ?= 2000x
+
+.PHONY: help build demo test lint unit fuzz tools clean
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | awk -F'\t' '{printf "  %-16s %s\n", $$1, $$2}'
+
+build: ## Build bin/certshift
+	go build -o bin/certshift ./cmd/certshift
+
+demo: build $(TOOLS)/envoy ## Rotate certificates under load, and count what was lost
+	@CERTSHIFT_BINARY=$(CURDIR)/bin/certshift go run ./test/demo
+
+test: lint unit fuzz ## Run all that needs no cluster: lint, unit and fuzz
+
+lint: $(TOOLS)/golangci-lint ## Run golangci-lint and go vet
+	GOFLAGS="$$(go env GOFLAGS) $(RACE)" golangci-lint run --build-tags '$(TAGS)' $(PKG)
+	go vet $(RACE) -tags '$(TAGS)' $(PKG)
+
+unit: tools ## Run the Go tests, those on real Envoy too (PKG=./test/blackbox RUN=Rotation picks some)
+	$(if $(RACE),,@echo 'Without the race detector, which needs a C compiler.')
+	go test $(RACE) -vet=off -count=1 -timeout 30m $(if $(RUN),-run '$(RUN)') $(PKG)
+
+fuzz: ## Run each fuzz target from a fixed seed (FUZZTIME=5m SEED=2 looks further)
+	hack/fuzz.sh $(FUZZTIME) $(RACE)
+
+tools: $(addprefix $(TOOLS)/,envoy golangci-lint helm promtool curl openssl) ## Fetch the tools that the tests need
+
+$(TOOLS)/envoy $(TOOLS)/golangci-lint $(TOOLS)/helm $(TOOLS)/promtool $(TOOLS)/curl $(TOOLS)/openssl:
+	@hack/tool.sh $(@F)
+
+clean: ## Remove what was built and fetched
+	rm -rf bin dist .tools
+
+include $(sort $(wildcard hack/*.mk manifests/*.mk test/*/*.mk))
