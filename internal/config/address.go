@@ -55,6 +55,9 @@ func parseSocket(path, dir string) (Address, error) {
 	if path == "" || strings.ContainsRune(path, 0) {
 		return "", errors.New("the socket has no usable path; write unix:///path")
 	}
+	if path[0] == '@' {
+		return "", errors.New("an abstract socket is open to every local user; write unix:///path")
+	}
 	path = absolute(path, dir)
 	if len(path) > MaxSocketPath {
 		return "", fmt.Errorf("the socket path %q is %d bytes long and the kernel takes %d; choose a shorter one", path, len(path), MaxSocketPath)
@@ -63,7 +66,7 @@ func parseSocket(path, dir string) (Address, error) {
 }
 
 func parseHost(host string) (string, error) {
-	if ip, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(host, "["), "]")); err == nil {
+	if ip, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(host, "["), "]")); err == nil && (ip.Zone() == "" || hostName.MatchString(ip.Zone())) {
 		return ip.Unmap().String(), nil
 	}
 	if !hostName.MatchString(host) || strings.Trim(host, "0123456789.") == "" {
@@ -120,6 +123,16 @@ func (a Address) Overlaps(b Address) bool {
 	hostA, portA := a.HostPort()
 	hostB, portB := b.HostPort()
 	return a == b || portA != 0 && portA == portB && (covers(hostA, hostB) || covers(hostB, hostA))
+}
+
+// reaches reports whether dialling a is known to arrive at a listener on b.
+func (a Address) reaches(b Address) bool {
+	host, port := a.HostPort()
+	bound, boundPort := b.HostPort()
+	if a == b || port == 0 || port != boundPort {
+		return a == b
+	}
+	return a.Local() && covers(bound, host) || host == "localhost" && (bound == "127.0.0.1" || bound == "::1")
 }
 
 func covers(wildcard, host string) bool {

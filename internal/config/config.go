@@ -15,6 +15,29 @@ type Config struct {
 	Listeners  []Listener `json:"listeners"`
 }
 
+// CheckStateDir returns an error if the configuration needs a state folder and dir names none.
+func (c *Config) CheckStateDir(dir string) error {
+	if dir != "" {
+		return nil
+	}
+	var found faults
+	check := func(at field, spec *Certificate) {
+		if spec != nil && spec.CSR != nil {
+			found.add(at.dot("tls.certificate.csr"), "needs a folder in which to keep its key and certificate; pass --state-dir")
+		}
+	}
+	for i := range c.Listeners {
+		l, at := &c.Listeners[i], field("listeners").index(i)
+		if l.TLS != nil {
+			check(at, &l.TLS.Certificate)
+		}
+		if l.Upstream.TLS != nil {
+			check(at.dot("upstream"), l.Upstream.TLS.Certificate)
+		}
+	}
+	return found.err()
+}
+
 // Admin is the read-only endpoint for health, status and metrics.
 type Admin struct {
 	Address   Address `json:"address,omitempty"`
@@ -39,14 +62,15 @@ const (
 
 // Listener is one address that certshift serves, and the upstream behind it.
 type Listener struct {
-	Name          string     `json:"name"`
-	Address       Address    `json:"address"`
-	Protocol      Protocol   `json:"protocol,omitempty"`
-	ProxyProtocol bool       `json:"proxyProtocol,omitempty"`
-	ReusePort     bool       `json:"reusePort,omitempty"`
-	TLS           *ServerTLS `json:"tls,omitempty"`
-	Kubelets      *Kubelets  `json:"kubelets,omitempty"`
-	Upstream      Upstream   `json:"upstream"`
+	Name           string     `json:"name"`
+	Address        Address    `json:"address"`
+	Protocol       Protocol   `json:"protocol,omitempty"`
+	ProxyProtocol  bool       `json:"proxyProtocol,omitempty"`
+	ReusePort      bool       `json:"reusePort,omitempty"`
+	MaxConnections int        `json:"maxConnections,omitempty"`
+	TLS            *ServerTLS `json:"tls,omitempty"`
+	Kubelets       *Kubelets  `json:"kubelets,omitempty"`
+	Upstream       Upstream   `json:"upstream"`
 }
 
 // ClientAuth returns the listener's rules for callers, or nil if it has none.
@@ -101,7 +125,7 @@ const (
 	HTTP2 UpstreamProtocol = "http2"
 )
 
-// Upstream is the server behind a listener.
+// Upstream is the server behind a listener. Protocol and IdleTimeout stay zero on a tcp listener.
 type Upstream struct {
 	Address     Address          `json:"address,omitempty"`
 	Protocol    UpstreamProtocol `json:"protocol,omitempty"`

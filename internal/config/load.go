@@ -1,0 +1,131 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/certshift/certshift/internal/filewatch"
+	"github.com/certshift/certshift/internal/textenc"
+)
+
+const (
+	maxFileSize  = 4 << 20
+	maxListeners = 1000
+	maxKubelets  = 5000
+)
+
+// Load reads the file at path. Links are not resolved, so relative paths start at the folder that path names,
+// and not at the one, soon deleted, to which a ConfigMap volume's link points.
+func Load(path string) (*Config, error) {
+	if err := checkText(path); err != nil {
+		return nil, fmt.Errorf("the configuration's path %w", err)
+	}
+	data, err := filewatch.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("load the configuration: %w", err)
+	}
+	config, err := Parse(data, filepath.Dir(path), os.LookupEnv)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return config, nil
+}
+
+// Parse reads YAML or JSON whose relative paths start at dir. The error lists every fault, each with its field.
+func Parse(data []byte, dir string, lookupEnv func(string) (string, bool)) (*Config, error) {
+	if len(data) > maxFileSize {
+		return nil, errors.New("the file is larger than the limit of 4 MiB; split the listeners among several copies of certshift")
+	}
+	root, err := parseDocument(textenc.Normalize(data))
+	if err != nil {
+		return nil, err
+	}
+	config, found, err := decode(root, lookupEnv)
+	if err != nil {
+		return nil, err
+	}
+	if err := validate(config, dir, found); err != nil {
+		return nil, err
+	}
+	if err := found.err(); err != nil {
+		return nil, err
+	}
+	return config, nil
+}
+
+// Single returns the configuration that the flags --listen, --upstream, --cert and --key describe.
+func Single(listen, upstream, cert, key string) (*Config, error) {
+	flags := []struct {
+		name, value string
+		at          field
+	}{
+		{"--listen", listen, "listeners[0].address"},
+		{"--upstream", upstream, "listeners[0].upstream.address"},
+		{"--cert", cert, "listeners[0].tls.certificate"},
+		{"--key", key, "listeners[0].tls.certificate.keyFile"},
+	}
+	var found faults
+	for _, flag := range flags {
+		if flag.value == "" && flag.name != "--key" {
+			found.add(field(flag.name), "is required")
+		} else if err := checkText(flag.value); err != nil {
+			found.add(field(flag.name), "%v", err)
+		}
+	}
+	if err := found.err(); err != nil {
+		return nil, err
+	}
+	config := &Config{Listeners: []Listener{{
+		Name:     "default",
+		Address:  Address(listen),
+		TLS:      &ServerTLS{Certificate: Certificate{CertFile: cert, KeyFile: key}},
+		Upstream: Upstream{Address: Address(upstream)},
+	}}}
+	if err := validate(config, ".", &found); err != nil {
+		return nil, err
+	}
+	for i := range found.list {
+		for _, flag := range flags {
+			if found.list[i].at == flag.at {
+				found.list[i].at = field(flag.name)
+			}
+		}
+	}
+	if err := found.err(); err != nil {
+		return nil, err
+	}
+	return config, nil
+}
+
+// OverrideAdmin applies the flag --admin. An empty value changes nothing.
+func (c *Config) OverrideAdmin(text string) error {
+	if text == "" {
+		return nil
+	}
+	address, err := AdminAddress(text)
+	if err != nil {
+		return err
+	}
+	for i := range c.Listeners {
+		if l := &c.Listeners[i]; l.Address.Overlaps(address) {
+			return fmt.Errorf("--admin: %s overlaps %s of listener %q; give each a port or a socket of its own", address, l.Address, l.Name)
+		}
+	}
+	c.Admin.Address = address
+	return nil
+}
+
+// AdminAddress parses the flag --admin as an address to listen on.
+func AdminAddress(text string) (Address, error) {
+	dir, err := os.Getwd()
+	if err != nil {
+		return "", fmt.Errorf("find the working folder: %w", err)
+	}
+	address, err := parseBindAddress(text, dir)
+	if err != nil {
+		return "", fmt.Errorf("--admin: %w", err)
+	}
+	return address, nil
+}

@@ -1,0 +1,132 @@
+package config
+
+import (
+	"net/netip"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Names go into metric labels, Envoy's dotted statistics and file names.
+var listenerName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$`)
+
+const (
+	notOnTCP     = "has no effect on a tcp listener, which sees no requests"
+	notOnConnect = "has no effect on a connect listener"
+)
+
+func (v validator) listener(at field, l *Listener) {
+	if l.Name == "" {
+		v.add(at.dot("name"), "is required; it labels the listener's logs and metrics")
+	} else if !listenerName.MatchString(l.Name) {
+		v.add(at.dot("name"), "is %q; use up to 63 letters, digits, - and _, starting with a letter or digit", l.Name)
+	}
+	l.Address = v.address(at.dot("address"), l.Address, parseBindAddress)
+	l.Protocol = choose(v, at.dot("protocol"), l.Protocol, HTTP, TCP, Connect)
+	v.number(at.dot("maxConnections"), &l.MaxConnections, 20_000, 10_000_000)
+	if l.Protocol == Connect {
+		v.connect(at, l)
+	} else {
+		v.forbid(at.dot("kubelets"), l.Kubelets != nil, "has no effect without protocol: connect")
+		l.Upstream.Address = v.address(at.dot("upstream.address"), l.Upstream.Address, parseDialAddress)
+		if l.TLS != nil {
+			v.serverTLS(at.dot("tls"), l)
+		}
+	}
+	v.upstream(at.dot("upstream"), l)
+	if l.Upstream.TLS != nil {
+		v.upstreamTLS(at.dot("upstream.tls"), l)
+		v.upstreamIdentity(at, l)
+	}
+}
+
+func (v validator) upstream(at field, l *Listener) {
+	u := &l.Upstream
+	v.duration(at.dot("keepalive.interval"), &u.Keepalive.Interval, 5*time.Second, 100*time.Millisecond, time.Hour)
+	v.duration(at.dot("keepalive.timeout"), &u.Keepalive.Timeout, 5*time.Second, 100*time.Millisecond, time.Hour)
+	if l.Protocol == TCP {
+		v.forbid(at.dot("protocol"), u.Protocol != "", notOnTCP)
+		v.forbid(at.dot("healthPath"), u.HealthPath != "", notOnTCP)
+		v.forbid(at.dot("idleTimeout"), v.written(at.dot("idleTimeout")), "has no effect on a tcp listener, which pools no connections")
+		return
+	}
+	u.Protocol = choose(v, at.dot("protocol"), u.Protocol, Auto, HTTP1, HTTP2)
+	v.duration(at.dot("idleTimeout"), &u.IdleTimeout, time.Second, time.Millisecond, year)
+	if u.HealthPath != "" {
+		if _, err := url.ParseRequestURI(u.HealthPath); err != nil || u.HealthPath[0] != '/' || strings.ContainsAny(u.HealthPath, " #") {
+			v.add(at.dot("healthPath"), "is %q; write a URL path that starts with a slash, as in /readyz", u.HealthPath)
+		}
+	}
+}
+
+func (v validator) connect(at field, l *Listener) {
+	if l.Address != "" && l.Address.Socket() == "" {
+		v.add(at.dot("address"), "a connect listener tunnels anywhere for whoever reaches it, so it must be on a Unix socket; write unix:///path")
+	}
+	v.forbid(at.dot("tls"), l.TLS != nil, notOnConnect+", which serves the certificate in kubelets.dir")
+	v.forbid(at.dot("proxyProtocol"), l.ProxyProtocol, notOnConnect)
+	v.forbid(at.dot("upstream.address"), l.Upstream.Address != "", notOnConnect+", where each CONNECT names its own")
+	v.forbid(at.dot("upstream.healthPath"), l.Upstream.HealthPath != "", notOnConnect+", which has no single upstream")
+	if t := l.Upstream.TLS; t == nil || t.Certificate == nil {
+		v.add(at.dot("upstream.tls.certificate"), "is required on a connect listener; name the client certificate that kubelets accept")
+	}
+	if l.Kubelets == nil {
+		v.add(at.dot("kubelets"), "is required on a connect listener; give its dir, and addresses or watch")
+		return
+	}
+	v.kubelets(at.dot("kubelets"), l.Kubelets)
+}
+
+func (v validator) kubelets(at field, k *Kubelets) {
+	if k.Dir = absolute(k.Dir, v.dir); k.Dir == "" {
+		v.add(at.dot("dir"), "is required; name the folder that `certshift apiserver setup` wrote")
+	}
+	v.number(at.dot("port"), &k.Port, 10250, 65535)
+	if len(k.Addresses) == 0 && k.Watch == nil && !v.unreadable(at) {
+		v.add(at, "names no nodes; list them under addresses, or add watch")
+	}
+	if len(k.Addresses) > maxKubelets {
+		v.add(at.dot("addresses"), "has %d entries and the limit is %d, as for a cluster's nodes; shorten it", len(k.Addresses), maxKubelets)
+		k.Addresses = nil
+	}
+	seen := map[string]bool{}
+	for i, text := range k.Addresses {
+		host, err := parseHost(strings.TrimSpace(text))
+		if err != nil {
+			v.add(at.dot("addresses").index(i), "%v; write one node's address, with no port or prefix length", err)
+		}
+		k.Addresses[i] = host
+	}
+	k.Addresses = slices.DeleteFunc(k.Addresses, func(host string) bool {
+		repeated := seen[host]
+		seen[host] = true
+		return repeated
+	})
+	if k.Watch != nil {
+		v.nodeWatch(at.dot("watch"), k.Watch)
+	}
+}
+
+func (v validator) nodeWatch(at field, w *NodeWatch) {
+	// The value is not echoed, as a URL can hold a password.
+	if u, err := url.Parse(bracketHost(w.Server)); err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+		v.add(at.dot("server"), "must be the API server's https URL, with no user or query, as in https://127.0.0.1:6443")
+	}
+	w.Server = bracketHost(w.Server)
+	if len(w.CA) == 0 {
+		v.add(at.dot("ca"), "is required, since that server decides which hosts are kubelets; name the cluster's CA, as in [{file: ca.crt}]")
+	}
+	v.bundles(at.dot("ca"), w.CA)
+}
+
+// bracketHost gives "https://${NODE_IP}:6443" its brackets when the node has an IPv6 address.
+func bracketHost(server string) string {
+	rest, secure := strings.CutPrefix(server, "https://")
+	at := strings.LastIndexByte(rest, ':')
+	if ip, err := netip.ParseAddr(rest[:max(at, 0)]); secure && err == nil && ip.Is6() {
+		return "https://[" + rest[:at] + "]" + rest[at:]
+	}
+	return server
+}

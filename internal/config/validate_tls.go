@@ -1,0 +1,158 @@
+package config
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// cipherSuites are the TLS 1.2 suites that both Go and Envoy's BoringSSL have. One name that Envoy lacks voids the listener.
+var cipherSuites = []string{
+	"TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256", "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
+	"TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384", "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384",
+	"TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256", "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256",
+	"TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA", "TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA",
+	"TLS_ECDHE_ECDSA_WITH_AES_256_CBC_SHA", "TLS_ECDHE_RSA_WITH_AES_256_CBC_SHA",
+	"TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA256", "TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA256",
+	"TLS_RSA_WITH_AES_128_GCM_SHA256", "TLS_RSA_WITH_AES_256_GCM_SHA384",
+	"TLS_RSA_WITH_AES_128_CBC_SHA", "TLS_RSA_WITH_AES_256_CBC_SHA", "TLS_RSA_WITH_3DES_EDE_CBC_SHA",
+}
+
+var (
+	tls13Suites   = []string{"TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384", "TLS_CHACHA20_POLY1305_SHA256"}
+	removedSuites = []string{
+		"TLS_ECDHE_ECDSA_WITH_RC4_128_SHA", "TLS_ECDHE_RSA_WITH_RC4_128_SHA", "TLS_RSA_WITH_RC4_128_SHA",
+		"TLS_ECDHE_RSA_WITH_3DES_EDE_CBC_SHA", "TLS_RSA_WITH_AES_128_CBC_SHA256",
+	}
+)
+
+func (v validator) serverTLS(at field, l *Listener) {
+	t := l.TLS
+	v.certificate(at.dot("certificate"), &t.Certificate)
+	v.bundles(at.dot("trustedBy"), t.TrustedBy)
+	switch strings.ToLower(t.MinVersion) {
+	case "", "1.2", "versiontls12", "tlsv1.2":
+		t.MinVersion = "1.2"
+	case "1.3", "versiontls13", "tlsv1.3":
+		t.MinVersion = "1.3"
+	default:
+		v.add(at.dot("minVersion"), "is %q; write 1.2 or 1.3 (or VersionTLS12, VersionTLS13)", t.MinVersion)
+	}
+	v.cipherSuites(at.dot("cipherSuites"), t)
+	if t.ClientAuth != nil {
+		v.clientAuth(at.dot("clientAuth"), t.ClientAuth, l.Protocol)
+	}
+}
+
+func (v validator) cipherSuites(at field, t *ServerTLS) {
+	var kept []string
+	fixed := 0
+	for i, text := range t.CipherSuites {
+		name := strings.ToUpper(strings.TrimSpace(text))
+		if strings.HasSuffix(name, "_CHACHA20_POLY1305") {
+			name += "_SHA256"
+		}
+		switch {
+		case slices.Contains(kept, name):
+		case slices.Contains(cipherSuites, name):
+			kept = append(kept, name)
+		case slices.Contains(tls13Suites, name):
+			fixed++
+		case slices.Contains(removedSuites, name):
+			v.add(at.index(i), "Envoy does not have the weak suite %s; remove it", name)
+		default:
+			v.add(at.index(i), "%q is not a known suite; write one Go or IANA name an entry, as in %s", text, cipherSuites[0])
+		}
+	}
+	if t.MinVersion == "1.3" {
+		v.forbid(at, len(kept) > 0, "has no effect with minVersion 1.3, whose suites are fixed")
+	} else if fixed > 0 && fixed == len(t.CipherSuites) {
+		// Dropping them all would quietly allow the default suites of TLS 1.2.
+		v.add(at, "names only TLS 1.3 suites, which are always on; set minVersion to 1.3, or add a TLS 1.2 suite")
+	}
+	t.CipherSuites = kept
+}
+
+func (v validator) clientAuth(at field, a *ClientAuth, protocol Protocol) {
+	a.Mode = choose(v, at.dot("mode"), a.Mode, Require, Optional)
+	if a.Mode == Optional && protocol == TCP {
+		v.add(at.dot("mode"), "a tcp listener cannot tell its upstream who is anonymous; use require, or protocol: http")
+	}
+	if len(a.CA) == 0 {
+		v.add(at.dot("ca"), "is required; name the CAs that sign callers' certificates, as in [{file: client-ca.crt}]")
+	}
+	v.bundles(at.dot("ca"), a.CA)
+	v.bundles(at.dot("crl"), a.CRL)
+	for i, b := range a.CRL {
+		if b.MutatingWebhook != "" || b.ValidatingWebhook != "" {
+			v.add(at.dot("crl").index(i), "a webhook's caBundle holds no CRL; use file, secret or configMap")
+		}
+	}
+	if len(a.Allow) == 0 && v.written(at.dot("allow")) {
+		v.add(at.dot("allow"), "is an empty list; name the callers to admit, or remove it to admit every verified one")
+	}
+	for i, entry := range a.Allow {
+		if at := at.dot("allow").index(i); entry == (Allow{}) && !v.unreadable(at) {
+			v.add(at, "is empty, and would admit every verified caller; set commonName, organization, dns or uri")
+		}
+	}
+}
+
+func (v validator) upstreamTLS(at field, l *Listener) {
+	t, address := l.Upstream.TLS, l.Upstream.Address
+	v.bundles(at.dot("ca"), t.CA)
+	switch {
+	case len(t.CA) > 0:
+		if t.InsecureSkipVerify {
+			v.add(at.dot("insecureSkipVerify"), "would switch off the ca beside it; keep one of the two")
+		}
+	case t.InsecureSkipVerify || v.unreadable(at.dot("insecureSkipVerify")):
+	case v.written(at.dot("ca")):
+		v.add(at.dot("ca"), "is an empty list; name the CAs that sign the upstream's certificate, as in [{file: ca.crt}]")
+	case l.Protocol == Connect || address != "" && !address.Local():
+		v.add(at.dot("ca"), "is required unless the upstream is on loopback or a Unix socket; name its CA, or set insecureSkipVerify: true")
+	}
+	if l.Protocol == Connect {
+		v.forbid(at.dot("serverName"), t.ServerName != "", notOnConnect+", which checks each kubelet for the address that was dialled")
+	} else if t.ServerName != "" {
+		host, err := parseHost(t.ServerName)
+		if t.ServerName = host; err != nil {
+			v.add(at.dot("serverName"), "%v; write a name that the upstream's certificate has, with no port", err)
+		}
+	}
+}
+
+// upstreamIdentity holds the rules by which nobody gains a privilege by passing through.
+func (v validator) upstreamIdentity(listener field, l *Listener) {
+	at, t, auth := listener.dot("upstream.tls"), l.Upstream.TLS, l.ClientAuth()
+	gated := l.Address.Socket() != "" || auth != nil && auth.Mode == Require
+	if t.Certificate == nil {
+		v.forbid(at.dot("lendToAnyCaller"), t.LendToAnyCaller && !v.unreadable(at), "has no effect without a certificate beside it")
+	} else {
+		v.certificate(at.dot("certificate"), t.Certificate)
+		v.forbid(at.dot("lendToAnyCaller"), t.LendToAnyCaller && gated, "has no effect, since clientAuth or the Unix socket limits the callers")
+		if !gated && !t.LendToAnyCaller && l.Protocol != Connect && l.Address != "" && !v.unreadable(at.dot("lendToAnyCaller")) {
+			v.add(at.dot("certificate"), "would lend its privileges to anyone who can reach %s; set tls.clientAuth with mode require, listen on a Unix socket, or set lendToAnyCaller: true", l.Address)
+		}
+	}
+	id := t.CallerIdentity
+	if id == nil {
+		return
+	}
+	at = at.dot("callerIdentity")
+	switch {
+	case l.Protocol == TCP:
+		v.forbid(at, true, notOnTCP)
+	case l.Protocol == Connect:
+		v.forbid(at, true, notOnConnect)
+	case t.Certificate != nil:
+		v.add(at, "cannot be used with the certificate beside it; keep one of the two")
+	case auth == nil && !v.unreadable(listener.dot("tls")):
+		v.add(at, "needs verified callers; add tls.clientAuth to the listener")
+	}
+	if id.Dir = absolute(id.Dir, v.dir); id.Dir == "" {
+		v.add(at.dot("dir"), "is required; name the folder that holds ca.crt and ca.key")
+	}
+	v.duration(at.dot("lifetime"), &id.Lifetime, time.Hour, time.Second, year)
+	v.number(at.dot("maxIdentities"), &id.MaxIdentities, 1000, 100_000)
+}
