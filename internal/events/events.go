@@ -1,0 +1,135 @@
+// Package events posts Kubernetes Events. It never blocks its caller, and says nothing at the default verbosity when
+// it cannot post: most pods have no right to.
+package events
+
+import (
+	"context"
+	"os"
+	"strings"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/klog/v2"
+
+	"github.com/certshift/certshift/internal/kube"
+	"github.com/certshift/certshift/internal/report"
+)
+
+// The variables that name the pod, set through the downward API.
+const (
+	PodNameVariable = "CERTSHIFT_POD_NAME"
+	PodUIDVariable  = "CERTSHIFT_POD_UID"
+)
+
+// maxMessage is what the events.k8s.io API allows a note.
+const maxMessage = 1024
+
+// Poster posts Events about any object. Repeats are counted, and floods are dropped.
+type Poster struct{ recorder record.EventRecorder }
+
+// NewPoster returns a Poster that works until ctx ends.
+func NewPoster(ctx context.Context, client corev1client.EventsGetter, component string) *Poster {
+	// The broadcaster logs each refusal as an error.
+	silent := klog.NewContext(ctx, logr.Discard())
+	broadcaster := record.NewBroadcaster(record.WithContext(silent), record.WithCorrelatorOptions(record.CorrelatorOptions{
+		// A budget for each reason, so that frequent rotations cannot crowd out a warning.
+		SpamKeyFunc: func(e *corev1.Event) string {
+			about := e.InvolvedObject
+			return strings.Join([]string{about.Kind, about.Namespace, about.Name, string(about.UID), e.Reason}, "/")
+		},
+	}))
+	broadcaster.StartRecordingToSink(sink{&corev1client.EventSinkImpl{Interface: client.Events("")}, klog.FromContext(ctx)})
+	recorder := broadcaster.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: component})
+	return &Poster{recorder.WithLogger(logr.Discard())}
+}
+
+// Post queues an Event. Its kind is corev1.EventTypeNormal or corev1.EventTypeWarning.
+func (p *Poster) Post(about *corev1.ObjectReference, kind, reason, message string) {
+	if len(message) > maxMessage {
+		message = strings.ToValidUTF8(message[:maxMessage-3], "") + "..."
+	}
+	p.recorder.Event(about, kind, reason, message)
+}
+
+type sink struct {
+	record.EventSink
+	log klog.Logger
+}
+
+func (s sink) Create(event *corev1.Event) (*corev1.Event, error) {
+	created, err := s.EventSink.Create(event)
+	if err != nil {
+		s.log.V(2).Info("Event not posted", "reason", event.Reason, "err", err)
+	}
+	return created, err
+}
+
+// Recorder turns decisions into Events on the pod that certshift runs in.
+type Recorder struct {
+	poster *Poster
+	pod    *corev1.ObjectReference
+}
+
+// New returns nil outside a pod, and where there are no credentials. A nil Recorder records nothing.
+func New(ctx context.Context, kubeconfig string) *Recorder {
+	pod := &corev1.ObjectReference{
+		APIVersion: "v1", Kind: "Pod", Namespace: kube.Namespace(),
+		Name: os.Getenv(PodNameVariable), UID: types.UID(os.Getenv(PodUIDVariable)),
+	}
+	if pod.Name == "" || pod.UID == "" || pod.Namespace == "" {
+		return nil
+	}
+	client, err := newClient(kubeconfig)
+	if err != nil {
+		klog.FromContext(ctx).V(2).Info("Events are off", "err", err)
+		return nil
+	}
+	return &Recorder{poster: NewPoster(ctx, client, "certshift"), pod: pod}
+}
+
+func newClient(kubeconfig string) (*corev1client.CoreV1Client, error) {
+	config, err := kube.Config(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	return corev1client.NewForConfig(config)
+}
+
+// Record queues the Event for a decision.
+func (r *Recorder) Record(d report.Decision) {
+	kind, reason := classify(d.Outcome)
+	if r == nil || reason == "" {
+		return
+	}
+	message := d.Message
+	if d.Listener != "" {
+		message = strings.TrimSpace("listener "+d.Listener+" "+string(d.Role)) + ": " + message
+	}
+	r.poster.Post(r.pod, kind, reason, message)
+}
+
+// classify gives no reason for what happens at every start.
+func classify(outcome report.Outcome) (kind, reason string) {
+	switch outcome {
+	case report.Rotated:
+		return corev1.EventTypeNormal, "CertificateRotated"
+	case report.TrustChanged:
+		return corev1.EventTypeNormal, "TrustChanged"
+	case report.Held:
+		return corev1.EventTypeWarning, "CertificateHeldBack"
+	case report.Refused:
+		return corev1.EventTypeWarning, "CertificateRefused"
+	case report.Expiring:
+		return corev1.EventTypeWarning, "CertificateExpiring"
+	case report.Expired:
+		return corev1.EventTypeWarning, "CertificateExpired"
+	case report.ConfigRefused:
+		return corev1.EventTypeWarning, "ConfigurationRefused"
+	case report.Loaded, report.ConfigApplied:
+	}
+	return "", ""
+}
