@@ -1,0 +1,106 @@
+package admin
+
+import (
+	"time"
+
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/report"
+)
+
+var (
+	buildInfo     = gauge("build_info", "Always 1. The labels give the versions.", "version", "envoy_version")
+	ready         = gauge("ready", "1 if /readyz succeeds.")
+	draining      = gauge("draining", "1 once a drain or the shutdown has begun.")
+	envoyRunning  = gauge("envoy_running", "1 while Envoy runs.")
+	envoyRestarts = counter("envoy_restarts_total", "Times that Envoy was started again.")
+	configStale   = gauge("config_stale", "1 while the configuration file is refused, or an edit of it cannot be applied.")
+
+	listenerReady   = gauge("listener_ready", "1 if a call to the listener would succeed.", "listener")
+	upstreamHealthy = gauge("upstream_healthy", "1 if the upstream answered the probe.", "listener")
+	identities      = gauge("caller_identities", "Certificates minted for callers and still held.", "listener")
+	kubelets        = gauge("kubelets", "Nodes that a connect listener knows.", "listener")
+
+	expiry    = gauge("certificate_expiry_timestamp_seconds", "The earliest end of validity in the chain in use.", "listener", "role")
+	notBefore = gauge("certificate_not_before_timestamp_seconds", "The latest start of validity in the chain in use.", "listener", "role")
+	heldBack  = gauge("certificate_held_back", "1 for the reason why the source's certificate is not in use.", "listener", "role", "reason")
+
+	bundleExpiry = gauge("bundle_expiry_timestamp_seconds",
+		"When the last CA of a bundle expires, or the first of its CRLs is out of date.", "listener", "role", "source")
+	sourceHealthy = gauge("source_healthy", "1 if the source was read without a fault and its watch is alive.", "listener", "role", "source")
+
+	heldReasons = []string{"unreadable", "mismatched", "incomplete", "expired", "not_yet_valid", "wrong_usage", "untrusted", "refused"}
+)
+
+// statusSamples returns the metrics that follow from a status, so that they and /status cannot disagree.
+func statusSamples(status report.Status) samples {
+	var envoy report.Envoy
+	if status.Envoy != nil {
+		envoy = *status.Envoy
+	}
+	s := samples{buildInfo.of(status.Version, envoy.Version): 1, envoyRestarts.of(): float64(envoy.Restarts)}
+	s.flag(ready.of(), status.Ready)
+	s.flag(draining.of(), status.Draining)
+	s.flag(envoyRunning.of(), envoy.Running)
+	stale := status.Config != nil && status.Config.Error != ""
+	for _, l := range status.Listeners {
+		stale = stale || l.Pending != ""
+		s.listener(l)
+	}
+	s.flag(configStale.of(), stale)
+	return s
+}
+
+func (s samples) listener(l report.Listener) {
+	s.flag(listenerReady.of(l.Name), l.Ready)
+	if l.Protocol == string(config.Connect) {
+		s[kubelets.of(l.Name)] = float64(l.Nodes)
+	} else {
+		s.flag(upstreamHealthy.of(l.Name), l.Upstream.Healthy)
+	}
+	if l.Signer != nil {
+		s[identities.of(l.Name)] = float64(l.Identities)
+	}
+	for role, holding := range l.Holdings() {
+		s.holding(l.Name, string(role), holding)
+	}
+	for _, bundle := range l.Bundles {
+		s.source(l.Name, string(bundle.Role), bundle.Source)
+		if end := bundleEnd(bundle); !end.IsZero() {
+			s[bundleExpiry.of(l.Name, string(bundle.Role), bundle.Source.Name)] = float64(end.Unix())
+		}
+	}
+}
+
+func (s samples) holding(listener, role string, h *report.Holding) {
+	s.source(listener, role, h.Source)
+	if c := h.Certificate; c != nil {
+		s[expiry.of(listener, role)] = float64(c.NotAfter.Unix())
+		s[notBefore.of(listener, role)] = float64(c.NotBefore.Unix())
+	}
+	for _, reason := range heldReasons {
+		s[heldBack.of(listener, role, reason)] = 0
+	}
+	if h.HeldBack != nil {
+		s[heldBack.of(listener, role, h.HeldBack.Reason)] = 1
+	}
+}
+
+func (s samples) source(listener, role string, source report.Source) {
+	s.flag(sourceHealthy.of(listener, role, source.Name), source.Error == "" && source.WatchAlive)
+}
+
+// bundleEnd takes the last CA, since an old one rightly stays in a bundle beside its successor.
+func bundleEnd(bundle report.Bundle) time.Time {
+	var end time.Time
+	for _, ca := range bundle.Certificates {
+		if ca.NotAfter.After(end) {
+			end = ca.NotAfter
+		}
+	}
+	for _, crl := range bundle.CRLs {
+		if !crl.NextUpdate.IsZero() && (end.IsZero() || crl.NextUpdate.Before(end)) {
+			end = crl.NextUpdate
+		}
+	}
+	return end
+}

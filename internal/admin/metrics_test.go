@@ -1,0 +1,87 @@
+package admin
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
+	dto "github.com/prometheus/client_model/go"
+
+	"github.com/certshift/certshift/internal/report"
+)
+
+func TestMetrics(t *testing.T) {
+	isolate(t)
+	bundle := report.Bundle{
+		Role: report.ClientCA, Source: report.Source{Name: "/ca\n\"\xff", WatchAlive: true, Error: "empty"},
+		Certificates: []report.Certificate{{NotAfter: time.Unix(900, 0)}, {NotAfter: time.Unix(300, 0)}},
+	}
+	crl := report.Bundle{
+		Role: report.CRL, Source: report.Source{Name: "/crl", WatchAlive: true},
+		CRLs: []report.RevocationList{{NextUpdate: time.Unix(700, 0)}, {NextUpdate: time.Unix(600, 0)}, {}},
+	}
+	proxy := &fakeProxy{
+		envoy: []*dto.MetricFamily{{
+			Name: new("certshift_connections_active"), Help: new("Open connections."), Type: dto.MetricType_GAUGE.Enum(),
+			Metric: []*dto.Metric{{Gauge: &dto.Gauge{Value: new(4.0)}}},
+		}},
+		status: report.Status{
+			Version: "v1", Envoy: &report.Envoy{Version: "1.40.2", Running: true, Restarts: 2},
+			Listeners: []report.Listener{{
+				Name: "a", Pending: "port taken", Bundles: []report.Bundle{bundle, bundle, crl}, Upstream: report.Upstream{Healthy: true},
+				Serving: &report.Holding{
+					Certificate: &report.Certificate{NotBefore: time.Unix(100, 0), NotAfter: time.Unix(200, 0)},
+					HeldBack:    &report.HeldBack{Reason: "mismatched"},
+				},
+			}},
+		},
+	}
+	server := start(t, sharedPort(t), proxy)
+	m := server.Metrics
+	for _, outcome := range []report.Outcome{report.Loaded, report.Rotated, report.Rotated, report.Held, report.ConfigRefused} {
+		m.Decided(report.Decision{Listener: "a", Role: report.Serving, Outcome: outcome}, 250*time.Millisecond)
+	}
+	m.HandshakeFailed("a", "abandoned", 1000)
+	m.CallerChecked("a", "verified")
+	m.CallerChecked("removed", "verified")
+	m.CallerChecked("forgotten", "verified")
+	m.listeners["forgotten"].touched = time.Now().Add(-2 * forgetAfter)
+
+	_, body := server.request(t, "GET", "/metrics")
+	for _, want := range []string{
+		`build_info{envoy_version="1.40.2",version="v1"} 1`, `ready 0`, `envoy_restarts_total 2`, `config_stale 1`,
+		`upstream_healthy{listener="a"} 1`, `connections_active 4`,
+		`certificate_expiry_timestamp_seconds{listener="a",role="serving"} 200`,
+		`certificate_not_before_timestamp_seconds{listener="a",role="serving"} 100`,
+		`certificate_held_back{listener="a",reason="mismatched",role="serving"} 1`,
+		`certificate_held_back{listener="a",reason="expired",role="serving"} 0`,
+		`rotations_total{listener="a",result="rotated",role="serving"} 2`,
+		`rotations_total{listener="a",result="held",role="serving"} 1`,
+		`rotations_total{listener="a",result="refused",role="serving"} 0`,
+		`rotation_duration_seconds_sum 0.5`, `rotation_duration_seconds_count 2`,
+		`config_reloads_total{result="applied"} 0`, `config_reloads_total{result="refused"} 1`,
+		`handshake_failures_total{listener="a",reason="abandoned"} 1000`,
+		`handshake_failures_total{listener="a",reason="plain_http"} 0`,
+		`caller_checks_total{listener="a",result="verified"} 1`, `caller_checks_total{listener="a",result="refused"} 0`,
+		`bundle_expiry_timestamp_seconds{listener="a",role="clientCA",source="/ca\n\"` + "\uFFFD" + `"} 900`,
+		`bundle_expiry_timestamp_seconds{listener="a",role="crl",source="/crl"} 600`,
+		`source_healthy{listener="a",role="clientCA",source="/ca\n\"` + "\uFFFD" + `"} 0`,
+		`source_healthy{listener="a",role="crl",source="/crl"} 1`,
+	} {
+		if !strings.Contains(body, "\ncertshift_"+want+"\n") {
+			t.Errorf("missing certshift_%s", want)
+		}
+	}
+	if !strings.Contains(body, "\ngo_goroutines ") || !strings.Contains(body, "\nprocess_open_fds ") || strings.Contains(body, `"removed"`) {
+		t.Errorf("got:\n%s", body)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.listeners["forgotten"] != nil {
+		t.Error("the counts of a listener that is long gone are still held")
+	}
+	if problems, err := promlint.New(strings.NewReader(body)).Lint(); err != nil || len(problems) > 0 {
+		t.Errorf("promlint: %v, %v", problems, err)
+	}
+}

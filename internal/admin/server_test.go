@@ -1,0 +1,267 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	dto "github.com/prometheus/client_model/go"
+	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/ktesting"
+
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/report"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+type fakeProxy struct {
+	status  report.Status
+	envoy   []*dto.MetricFamily
+	dead    bool
+	drained atomic.Bool
+}
+
+func (p *fakeProxy) Status(context.Context) report.Status             { return p.status }
+func (p *fakeProxy) Live() bool                                       { return !p.dead }
+func (p *fakeProxy) EnvoyMetrics(context.Context) []*dto.MetricFamily { return p.envoy }
+
+func (p *fakeProxy) Drain(context.Context) error {
+	p.drained.Store(true)
+	return nil
+}
+
+func named(version string) *fakeProxy {
+	return &fakeProxy{status: report.Status{Version: version, Ready: true}}
+}
+
+func must(t *testing.T, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func requireError(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got error %v, want one with %q", err, want)
+	}
+}
+
+func eventually(t *testing.T, what string, condition func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !condition(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("timed out waiting until %s", what)
+		}
+	}
+}
+
+// isolate gives the test a short $TMPDIR in which no other copy runs.
+func isolate(t *testing.T) string {
+	t.Helper()
+	dir, err := os.MkdirTemp(shortBase, "admin")
+	must(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	t.Setenv("TMPDIR", dir)
+	return dir
+}
+
+// sharedPort holds a port without listening on it, so that only a server with reusePort can take it.
+func sharedPort(t *testing.T) config.Admin {
+	t.Helper()
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	must(t, err)
+	t.Cleanup(func() { unix.Close(fd) })
+	must(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1), unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	bound, err := unix.Getsockname(fd)
+	must(t, err)
+	return config.Admin{Address: config.Address("127.0.0.1:" + strconv.Itoa(bound.(*unix.SockaddrInet4).Port)), ReusePort: true}
+}
+
+type running struct {
+	*Server
+	stop func()
+	log  ktesting.Buffer
+}
+
+// start returns once the server has bound its address, or has failed to.
+func start(t *testing.T, settings config.Admin, proxy Proxy) running {
+	t.Helper()
+	dir, remove, err := RunDir()
+	must(t, err)
+	logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.BufferLogs(true)))
+	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), logger))
+	r := running{Server: &Server{settings, dir, proxy, NewMetrics()}, log: logger.GetSink().(ktesting.Underlier).GetBuffer()}
+	done := make(chan error, 1)
+	go func() { done <- r.Run(ctx) }()
+	r.stop = sync.OnceFunc(func() {
+		cancel()
+		must(t, <-done)
+		remove()
+	})
+	t.Cleanup(r.stop)
+	eventually(t, "the server has tried its address", func() bool { return r.logged("Admin ") > 0 })
+	return r
+}
+
+func (r running) logged(text string) int { return strings.Count(r.log.String(), text) }
+
+func (r running) request(t *testing.T, method, path string) (int, string) {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), method, "http://"+string(r.Config.Address)+path, nil)
+	must(t, err)
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	must(t, err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	must(t, err)
+	return response.StatusCode, string(body)
+}
+
+// versionAt asks the admin address itself, and not a control socket.
+func versionAt(t *testing.T, address config.Address) string {
+	t.Helper()
+	status, err := (&Client{address: address}).Status(t.Context())
+	must(t, err)
+	return status.Version
+}
+
+func TestTheAdminAddressIsReadOnly(t *testing.T) {
+	isolate(t)
+	proxy := named("v1")
+	server := start(t, sharedPort(t), proxy)
+	for _, path := range []string{"/livez", "/readyz", "/status", "/metrics"} {
+		for method, want := range map[string]int{"GET": 200, "HEAD": 200, "POST": 405, "PUT": 405, "DELETE": 405} {
+			if got, _ := server.request(t, method, path); got != want {
+				t.Errorf("%s %s: got %d, want %d", method, path, got, want)
+			}
+		}
+	}
+	for _, method := range []string{"GET", "POST"} {
+		if got, _ := server.request(t, method, "/drain"); got != 404 || proxy.drained.Load() {
+			t.Fatalf("%s /drain: got %d, drained %t", method, got, proxy.drained.Load())
+		}
+	}
+	client, err := Find(t.Context(), "")
+	must(t, err)
+	must(t, client.Ready(t.Context()), client.Live(t.Context()), client.Drain(t.Context()))
+	if !proxy.drained.Load() {
+		t.Error("the control socket did not drain")
+	}
+}
+
+func TestAnUnreadyCopySaysWhy(t *testing.T) {
+	isolate(t)
+	proxy := &fakeProxy{dead: true, status: report.Status{
+		Version: "v1", Problems: []string{"Envoy is not running", "listener a: no certificate"},
+		Listeners: []report.Listener{{Name: "a", Problems: []string{"no certificate", "upstream said \x1b[2J"}}},
+	}}
+	server := start(t, sharedPort(t), proxy)
+	code, body := server.request(t, "GET", "/readyz")
+	if want := "not ready:\n  Envoy is not running\n  listener a: no certificate\n  listener a: upstream said \\x1b[2J\n"; code != 503 || body != want {
+		t.Errorf("got %d %q, want 503 %q", code, body, want)
+	}
+	client, err := Connect(t.Context(), "")
+	must(t, err)
+	requireError(t, client.Ready(t.Context()), "Envoy is not running")
+	requireError(t, client.Live(t.Context()), "not live")
+	status, err := client.Status(t.Context())
+	must(t, err)
+	if diff := cmp.Diff(proxy.status, status); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestATakenPortIsTriedAgain(t *testing.T) {
+	isolate(t)
+	settings := sharedPort(t)
+	holder, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.2:"+strings.Split(string(settings.Address), ":")[1])
+	must(t, err)
+	defer holder.Close()
+	address := config.Address(holder.Addr().String())
+	server := start(t, config.Admin{Address: address}, named("v1"))
+	client, err := Find(t.Context(), address)
+	must(t, err)
+	must(t, client.Ready(t.Context()))
+	// Nothing shows an attempt that is rightly not logged, so let a few go by.
+	time.Sleep(3 * retryInterval)
+	must(t, holder.Close())
+	eventually(t, "the port is bound", func() bool { return server.logged("is accepting") == 1 })
+	if versionAt(t, address) != "v1" || server.logged("address already in use") != 1 {
+		t.Errorf("log:\n%s", server.log)
+	}
+}
+
+func TestTwoCopiesShareAPort(t *testing.T) {
+	isolate(t)
+	settings := sharedPort(t)
+	old := start(t, settings, named("old"))
+	isolate(t)
+	if next := start(t, settings, named("next")); next.logged("is accepting") != 1 {
+		t.Fatalf("log:\n%s", next.log)
+	}
+	for range 20 {
+		client, err := Connect(t.Context(), settings.Address)
+		must(t, err)
+		if status, err := client.Status(t.Context()); err != nil || status.Version != "next" {
+			t.Fatalf("a probe reached %q (%v), not its own copy", status.Version, err)
+		}
+	}
+	old.stop()
+	if got := versionAt(t, settings.Address); got != "next" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestUnixAddress(t *testing.T) {
+	path := filepath.Join(isolate(t), "admin.sock")
+	settings := config.Admin{Address: config.UnixAddress(path)}
+
+	must(t, os.WriteFile(path, []byte("precious"), 0o600))
+	blocked := start(t, config.Admin{Address: settings.Address, ReusePort: true}, named("blocked"))
+	blocked.stop()
+	if data, err := os.ReadFile(path); string(data) != "precious" || blocked.logged("is not a socket") != 1 {
+		t.Fatalf("the file holds %q (%v); log:\n%s", data, err, blocked.log)
+	}
+
+	must(t, os.Remove(path))
+	stale, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	must(t, err)
+	stale.SetUnlinkOnClose(false)
+	must(t, stale.Close())
+	first := start(t, settings, named("first"))
+	if info, err := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 {
+		t.Fatalf("got %v, %v", info, err)
+	}
+
+	second := start(t, settings, named("second"))
+	second.stop()
+	if versionAt(t, settings.Address) != "first" || second.logged("in use by another process") != 1 {
+		t.Fatalf("a live socket was taken; log:\n%s", second.log)
+	}
+
+	heir := start(t, config.Admin{Address: settings.Address, ReusePort: true}, named("heir"))
+	first.stop()
+	if got := versionAt(t, settings.Address); got != "heir" {
+		t.Fatalf("got %q", got)
+	}
+	heir.stop()
+	if _, err := os.Lstat(path); err == nil {
+		t.Error("the socket was left behind")
+	}
+}
