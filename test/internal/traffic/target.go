@@ -1,0 +1,189 @@
+// Package traffic is both ends of a proxy under test: a sample upstream, and callers that notice any request or byte
+// that is lost or repeated on the way.
+package traffic
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// Patience bounds every wait. It is long because tests share their machine, and only a failing test waits it out.
+const Patience = 90 * time.Second
+
+// Protocol is an HTTP version, named as in http.Request.Proto but for the slash, which would split a subtest's name.
+type Protocol string
+
+// The protocols of a caller.
+const (
+	HTTP1 Protocol = "HTTP1.1"
+	HTTP2 Protocol = "HTTP2.0"
+)
+
+// Protocols returns both protocols.
+func Protocols() []Protocol { return []Protocol{HTTP1, HTTP2} }
+
+func (p Protocol) only() *http.Protocols {
+	var set http.Protocols
+	set.SetHTTP1(p != HTTP2)
+	set.SetHTTP2(p == HTTP2)
+	set.SetUnencryptedHTTP2(p == HTTP2)
+	return &set
+}
+
+// Target is a server, and how one caller reaches it.
+type Target struct {
+	Address string      // host:port or unix:///path
+	TLS     *tls.Config // nil for plaintext
+	// Prelude, if set, runs on each new connection before TLS: to send a PROXY header, or a CONNECT.
+	Prelude func(net.Conn) error
+}
+
+func network(address string) (string, string) {
+	if path, ok := strings.CutPrefix(address, "unix://"); ok {
+		return "unix", path
+	}
+	return "tcp", address
+}
+
+// host is the name in URLs and in the handshake. For an IP address, as from the API server, no SNI is sent.
+func (t Target) host() string {
+	if kind, _ := network(t.Address); kind == "unix" {
+		return "localhost:443"
+	}
+	return t.Address
+}
+
+func (t Target) scheme() string {
+	if t.TLS == nil {
+		return "http"
+	}
+	return "https"
+}
+
+// URL returns the URL of a path on the target.
+func (t Target) URL(path string) string { return t.scheme() + "://" + t.host() + path }
+
+// DialRaw connects, without TLS.
+func (t Target) DialRaw(ctx context.Context) (net.Conn, error) {
+	kind, address := network(t.Address)
+	conn, err := (&net.Dialer{Timeout: Patience}).DialContext(ctx, kind, address)
+	if err != nil || t.Prelude == nil {
+		return conn, err
+	}
+	if err := t.Prelude(conn); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// Dial connects and, if the target has TLS, shakes hands and returns a *tls.Conn.
+func (t Target) Dial(alpn ...string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	raw, err := t.DialRaw(ctx)
+	if err != nil || t.TLS == nil {
+		return raw, err
+	}
+	settings := t.TLS.Clone()
+	settings.NextProtos = alpn
+	if settings.ServerName == "" {
+		settings.ServerName, _, _ = net.SplitHostPort(t.host())
+	}
+	conn := tls.Client(raw, settings)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		raw.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// Handshake returns the chain that a new connection is shown.
+func (t Target) Handshake() ([]*x509.Certificate, error) {
+	conn, err := t.Dial()
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return conn.(*tls.Conn).ConnectionState().PeerCertificates, nil
+}
+
+// Transport returns a pool of connections to the target that speaks one protocol.
+func (t Target) Transport(p Protocol) *http.Transport {
+	return &http.Transport{
+		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return t.DialRaw(ctx) },
+		TLSClientConfig:     t.TLS.Clone(),
+		TLSHandshakeTimeout: Patience,
+		Protocols:           p.only(),
+		DisableCompression:  true,
+		MaxIdleConnsPerHost: 64,
+	}
+}
+
+// Get makes one request on a connection of its own.
+func (t Target) Get(p Protocol, path string) (*Reply, error) {
+	conn, err := t.Connect(p)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return conn.Get(path)
+}
+
+// Conn is one HTTP connection. Unlike a pool it never dials again or repeats a request, so it hides nothing.
+type Conn struct {
+	*http.ClientConn
+	target Target
+}
+
+// Connect opens a Conn.
+func (t Target) Connect(p Protocol) (*Conn, error) {
+	conn, err := t.Transport(p).NewClientConn(context.Background(), t.scheme(), t.host())
+	if err != nil {
+		return nil, err
+	}
+	return &Conn{conn, t}, nil
+}
+
+// Get requests a path.
+func (c *Conn) Get(path string) (*Reply, error) { return c.Do(http.MethodGet, path, nil, nil) }
+
+// Do makes a request and reads the whole reply.
+func (c *Conn) Do(method, path string, header http.Header, body io.Reader) (*Reply, error) {
+	return roundTrip(c, method, c.target.URL(path), header, body)
+}
+
+// Dismissed reports whether an idle connection was closed or told to leave, by `Connection: close` or GOAWAY.
+func (c *Conn) Dismissed() bool { return c.Err() != nil || c.InFlight() == 0 && c.Available() == 0 }
+
+// Reply is a response, read to its end.
+type Reply struct {
+	*http.Response
+	Content []byte
+}
+
+func roundTrip(via http.RoundTripper, method, url string, header http.Header, body io.Reader) (*Reply, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*Patience)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, method, url, body)
+	if err != nil {
+		return nil, err
+	}
+	if header != nil {
+		request.Header = header.Clone()
+		request.Host = header.Get("Host")
+	}
+	response, err := via.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	content, err := io.ReadAll(response.Body)
+	return &Reply{response, content}, err
+}

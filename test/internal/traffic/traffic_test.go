@@ -1,0 +1,115 @@
+package traffic
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/tls"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/certshift/certshift/internal/testca"
+)
+
+// These tests show that the instruments can fail: the proxy's tests mean nothing otherwise.
+
+func start(t *testing.T) (*Upstream, Target) {
+	t.Helper()
+	ca := testca.New("ca")
+	u, err := StartUpstream(UpstreamOptions{TLS: &tls.Config{Certificates: []tls.Certificate{*ca.Issue("upstream").TLS()}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(u.Close)
+	return u, Target{Address: u.Address, TLS: &tls.Config{RootCAs: ca.Pool()}}
+}
+
+func run(target Target, options LoadOptions) Counts {
+	load := StartLoad(target, options)
+	for deadline := time.Now().Add(Patience); load.Counts().Requests < 6 && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+	return load.Stop()
+}
+
+func TestEveryKindOfStreamNoticesACut(t *testing.T) {
+	u, target := start(t)
+	streams, err := u.OpenStreams(target)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer streams.Close()
+	u.Close()
+	for _, s := range streams {
+		// An upgraded connection is closed a moment after the server.
+		for deadline := time.Now().Add(Patience); (Streams{s}).Check() == nil; {
+			if time.Now().After(deadline) {
+				t.Fatalf("the %s stream outlived its server", s.Kind)
+			}
+		}
+	}
+}
+
+func TestStreamsNoticeLostAndAlteredBytes(t *testing.T) {
+	for name, second := range map[string]string{"lost": line(2, 7), "repeated": line(0, 7), "altered": strings.Replace(line(1, 7), " 7 ", " 8 ", 1)} {
+		next := verifyLines(bufio.NewReader(strings.NewReader(line(0, 7) + second)))
+		if _, _, err := next(); err != nil {
+			t.Fatal(err)
+		}
+		if _, _, err := next(); err == nil {
+			t.Errorf("a line that was %s passed", name)
+		}
+	}
+	if _, _, err := echoed(bytes.NewBufferString("x"))(); err == nil {
+		t.Error("an echo that is out by one byte passed")
+	}
+}
+
+func TestLoadNoticesFailuresAndRepeats(t *testing.T) {
+	u, target := start(t)
+	u.Handle("/fail", http.NotFound)
+	u.Handle("/alter", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "other") })
+	u.Handle("/repeat", func(w http.ResponseWriter, r *http.Request) {
+		r.URL.Path = "/"
+		u.serve(w, r)
+	})
+	for _, protocol := range Protocols() {
+		if err := run(target, LoadOptions{Protocol: protocol}).Err(); err != nil {
+			t.Errorf("%s: %v", protocol, err)
+		}
+		for _, path := range []string{"/fail", "/alter"} {
+			if c := run(target, LoadOptions{Protocol: protocol, Path: path}); c.Failed != c.Requests || c.Err() == nil {
+				t.Errorf("%s %s: counted %+v", protocol, path, c)
+			}
+		}
+		if c := run(target, LoadOptions{Protocol: protocol, Path: "/repeat"}); c.Repeated != c.Requests || c.Err() == nil {
+			t.Errorf("%s: counted %+v, though each request came twice", protocol, c)
+		}
+	}
+}
+
+func TestConnKnowsWhenItIsDismissed(t *testing.T) {
+	u, target := start(t)
+	u.Handle("/leave", func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Connection", "close") })
+	for _, protocol := range Protocols() {
+		conn, err := target.Connect(protocol)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for range 200 {
+			if _, err := conn.Get("/"); err != nil || conn.Dismissed() {
+				t.Fatalf("%s: error %v, dismissed %v", protocol, err, conn.Dismissed())
+			}
+		}
+		if _, err := conn.Get("/leave"); err != nil {
+			t.Fatal(err)
+		}
+		for deadline := time.Now().Add(Patience); !conn.Dismissed(); time.Sleep(time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatalf("%s: not dismissed", protocol)
+			}
+		}
+	}
+}
