@@ -1,0 +1,126 @@
+// Package lab is a real one-node Kubernetes cluster for tests, laid out as kubeadm does it, with its daemons under systemd.
+// The command in test/lab makes the node's namespaces and runs the test binary inside them. So a test dials the node,
+// pods and Services, reads the node's files and runs its commands as any program on a node would.
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/certshift/certshift/internal/atomicfile"
+)
+
+// The node's addresses are from the range for benchmarks, and have no route out of its network namespace.
+const (
+	NodeName     = "lab"
+	NodeIP       = "198.18.0.1"
+	APIServer    = "https://" + NodeIP + ":6443"
+	apiServiceIP = "198.18.2.1"
+	serviceRange = "198.18.2.0/24"
+)
+
+// Files of the node.
+const (
+	// PKI holds ca, apiserver, apiserver-kubelet-client, front-proxy-ca and front-proxy-client, each as .crt and .key.
+	PKI               = "/etc/kubernetes/pki"
+	AdminKubeconfig   = "/etc/kubernetes/admin.conf"
+	KubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
+	KubeletPKI        = "/var/lib/kubelet/pki"
+	StaticPods        = "/etc/kubernetes/manifests"
+)
+
+// The subject of the API server's certificate for kubelets. The group is bound to system:kubelet-api-admin.
+const (
+	KubeletClientName  = "kube-apiserver-kubelet-client"
+	KubeletClientGroup = "lab:kubelet-admins"
+)
+
+// Patience bounds every wait. It is long because a busy machine is no failure.
+const Patience = 4 * time.Minute
+
+const rootVariable = "CERTSHIFT_LAB_ROOT"
+
+// Root returns the folder of the checkout.
+func Root() string { return os.Getenv(rootVariable) }
+
+func tools(path string) string { return filepath.Join(Root(), ".tools/lab", path) }
+
+// Environment returns the environment for a process on the node of the checkout that holds the working folder.
+func Environment() ([]string, error) {
+	root, err := os.Getwd()
+	if err != nil {
+		return nil, err
+	}
+	for !exists(filepath.Join(root, "go.mod")) {
+		if root == "/" {
+			return nil, errors.New("run this inside certshift's checkout")
+		}
+		root = filepath.Dir(root)
+	}
+	var path []string
+	for _, dir := range []string{"kubernetes/bin", "debian/usr/bin", "debian/usr/sbin"} {
+		dir = filepath.Join(root, ".tools/lab", dir)
+		if !exists(dir) {
+			return nil, fmt.Errorf("%s is missing; run `make lab`", dir)
+		}
+		path = append(path, dir)
+	}
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")
+		return name == "HTTP_PROXY" || name == "HTTPS_PROXY" || name == "ALL_PROXY" || strings.HasPrefix(name, "KUBERNETES_")
+	})
+	return append(env, rootVariable+"="+root, "PATH="+strings.Join(append(path, os.Getenv("PATH"), "/usr/sbin:/sbin"), ":"),
+		"KUBECONFIG="+AdminKubeconfig, "KUBECACHEDIR=/run/kubectl", "GOPROXY=off",
+		"HELM_CACHE_HOME=/run/helm", "HELM_CONFIG_HOME=/run/helm", "HELM_DATA_HOME=/run/helm"), nil
+}
+
+// Until calls check until it returns nil, and returns its last error if the time runs out.
+func Until(ctx context.Context, limit time.Duration, what string, check func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for pause := 20 * time.Millisecond; ; pause = min(pause*3/2, 300*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("gave up waiting for %s: %w", what, err)
+		case <-time.After(pause):
+		}
+	}
+}
+
+// Output runs a command on the node and returns its standard output. An error holds both of its outputs.
+func Output(ctx context.Context, name string, args ...string) (string, error) {
+	return output(exec.CommandContext(ctx, name, args...))
+}
+
+func output(cmd *exec.Cmd) (string, error) {
+	var stdout, stderr strings.Builder
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := cmd.Run(); err != nil {
+		return stdout.String(), fmt.Errorf("%s: %w\n%s%s", strings.Join(cmd.Args, " "), err, &stdout, &stderr)
+	}
+	return stdout.String(), nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// writeFile replaces a file in one step, and makes its folder.
+func writeFile(path string, data []byte, mode os.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return atomicfile.Write(path, data, mode)
+}

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/certshift/certshift/test/internal/lab"
+)
+
+const (
+	dirVariable = "CERTSHIFT_LAB_DIR"
+	namespaces  = unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC | unix.CLONE_NEWCGROUP
+)
+
+// host runs a node for as long as the command does. When the node's first process ends, the kernel ends the others,
+// and their mounts and network go with the namespaces. That leaves a folder and a cgroup to remove.
+func host(ctx context.Context, command []string) (err error) {
+	if os.Geteuid() != 0 {
+		return errors.New("the test cluster needs root")
+	}
+	env, err := lab.Environment()
+	if err != nil {
+		return err
+	}
+	parent, err := ownCgroup()
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "certshift-lab-")
+	if err != nil {
+		return err
+	}
+	cgroup := filepath.Join(parent, filepath.Base(dir))
+	defer func() {
+		remove := dir
+		if err != nil {
+			remove = filepath.Join(dir, "lib")
+			fmt.Fprintln(os.Stderr, "lab: the node's logs are in", filepath.Join(dir, "log"))
+		}
+		if left := errors.Join(removeCgroup(cgroup), os.RemoveAll(remove)); left != nil {
+			err = errors.Join(err, left)
+		}
+	}()
+	if err := errors.Join(os.Mkdir(cgroup, 0o755), os.Mkdir(dir+"/lib", 0o755), os.Mkdir(dir+"/log", 0o755)); err != nil {
+		return err
+	}
+	group, err := os.Open(cgroup)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = group.Close() }()
+
+	// The parent-death signal follows the thread that started the child.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	node := attached(exec.CommandContext(ctx, "/proc/self/exe", append([]string{initVerb}, command...)...))
+	node.Env = append(env, dirVariable+"="+dir)
+	node.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces, Pdeathsig: syscall.SIGKILL, UseCgroupFD: true, CgroupFD: int(group.Fd())}
+	if err := node.Start(); err != nil {
+		return fmt.Errorf("make the node's namespaces: %w", err)
+	}
+	noted := os.WriteFile(filepath.Join(dir, "pid"), []byte(strconv.Itoa(node.Process.Pid)), 0o600)
+	if err := node.Wait(); err != nil && (ctx.Err() == nil || len(command) > 0) {
+		return err
+	}
+	return noted
+}
+
+// enter runs the command on a node that `lab up` keeps.
+func enter(ctx context.Context, dir string, command []string) error {
+	env, err := lab.Environment()
+	if err != nil {
+		return err
+	}
+	pid, _ := os.ReadFile(filepath.Join(dir, "pid"))
+	theirs, _ := os.ReadFile("/proc/" + string(pid) + "/environ")
+	if !slices.Contains(strings.Split(string(theirs), "\x00"), dirVariable+"="+dir) {
+		return fmt.Errorf("no cluster is up in %s; unset LAB, or start one with `lab up`", dir)
+	}
+	here, err := os.Getwd()
+	if err != nil {
+		return err
+	}
+	args := []string{"--target", string(pid), "--net", "--mount", "--pid", "--uts", "--ipc", "--wdns=" + here, "--"}
+	cmd := attached(exec.CommandContext(ctx, "nsenter", append(args, command...)...))
+	cmd.Env = env
+	return cmd.Run()
+}
+
+// ownCgroup returns this process's folder in the v2 hierarchy. A node made under it stays within the caller's limits.
+func ownCgroup() (string, error) {
+	groups, err := os.ReadFile("/proc/self/cgroup")
+	if err != nil {
+		return "", err
+	}
+	for _, mount := range []string{"/sys/fs/cgroup", "/sys/fs/cgroup/unified"} {
+		var stat unix.Statfs_t
+		if unix.Statfs(mount, &stat) != nil || stat.Type != unix.CGROUP2_SUPER_MAGIC {
+			continue
+		}
+		for line := range strings.Lines(string(groups)) {
+			if path, ok := strings.CutPrefix(line, "0::"); ok {
+				return filepath.Join(mount, strings.TrimSpace(path)), nil
+			}
+		}
+	}
+	return "", errors.New("the test cluster needs cgroup v2 mounted under /sys/fs/cgroup")
+}
+
+func removeCgroup(root string) error {
+	return lab.Until(context.Background(), 30*time.Second, "the node's cgroup to empty", func() error {
+		var dirs []string
+		_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.IsDir() {
+				dirs = append(dirs, path)
+			}
+			return nil
+		})
+		for _, dir := range slices.Backward(dirs) {
+			if err := os.Remove(dir); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

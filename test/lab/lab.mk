@@ -1,0 +1,13 @@
+# The test cluster. It needs root; test/lab/README.md says how to keep one up between runs.
+LAB_COMMAND := $(CURDIR)/.tools/bin/lab
+CLUSTER_TEST_FLAGS ?=
+
+.PHONY: lab test-cluster
+
+lab: ## Install the test cluster's programs and build .tools/bin/lab
+	test/lab/install.sh
+	go mod download
+	go build -o $(LAB_COMMAND) ./test/lab
+
+test-cluster: lab $(TOOLS)/envoy ## Run the tests that need a real Kubernetes cluster (root)
+	go test $(RACE) -tags cluster -count=1 -timeout 40m -v -exec '$(LAB_COMMAND) run' $(CLUSTER_TEST_FLAGS) ./test/cluster
