@@ -26,6 +26,10 @@ func main() {
 
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
+		newInjectCommand(),
+		newRedirectCommand(),
+		newStatusCommand(),
+		newDrainCommand(),
 		newVersionCommand(),
 	}
 }

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/yaml"
+
+	"github.com/certshift/certshift/internal/inject"
+	"github.com/certshift/certshift/internal/inject/offline"
+)
+
+// localImage is the name that the docs give an image built from the Dockerfile. No image is published.
+const localImage = "localhost/certshift:dev"
+
+func newInjectCommand() *cobra.Command {
+	var (
+		file    string
+		sidecar sidecarFlags
+		options offline.Options
+	)
+	cmd := &cobra.Command{
+		Use:   "inject -f FILE|-",
+		Short: "Add the sidecar to manifests, without a cluster",
+		Long: `Prints the manifests with the sidecar added to each pod that has the label certshift.io/inject: "true", or whose
+Namespace in the same input has it. Services that would bypass a sidecar are pointed at it. All else is left as it was.`,
+		Example: "  helm template hook ./chart | certshift inject -f - --image $IMAGE --rbac -n hooks | kubectl apply -n hooks -f -",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if file == "" {
+				return usageErrorf("name the manifests with -f FILE, or -f - for standard input")
+			}
+			if options.Namespace != "" && len(validation.IsDNS1123Label(options.Namespace)) > 0 {
+				return usageErrorf("--namespace %q is not a namespace's name", options.Namespace)
+			}
+			if options.Sidecar, err = sidecar.options(); err != nil {
+				return err
+			}
+			output, warnings, err := injectFile(file, cmd.InOrStdin(), options)
+			if err != nil {
+				return err
+			}
+			if sidecar.image == "" && !options.RBACOnly {
+				warnings = append(warnings, "the sidecar's image is "+localImage+", which only a local cluster can have; name yours with --image")
+			}
+			for _, text := range warnings {
+				cmd.PrintErrln("Warning:", text)
+			}
+			_, err = cmd.OutOrStdout().Write(output)
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&file, "filename", "f", "", "YAML or JSON manifests; - is standard input")
+	flags.StringVarP(&options.Namespace, "namespace", "n", "", "the namespace of the objects that name none")
+	flags.BoolVar(&options.RBAC, "rbac", false, "add the roles that let each sidecar watch its sources and post Events")
+	flags.BoolVar(&options.RBACOnly, "rbac-only", false, "print only those roles, for pods that the injector will inject")
+	sidecar.add(cmd)
+	return cmd
+}
+
+func injectFile(path string, stdin io.Reader, options offline.Options) ([]byte, []string, error) {
+	if path == "-" {
+		return offline.Inject(stdin, options)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, nil, fmt.Errorf("read the manifests: %w", err)
+	}
+	defer func() { _ = file.Close() }()
+	return offline.Inject(file, options)
+}
+
+// sidecarFlags are shared by inject and injector.
+type sidecarFlags struct {
+	image, pullPolicy, resources string
+	pullSecrets                  []string
+}
+
+func (f *sidecarFlags) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.image, "image", os.Getenv("CERTSHIFT_IMAGE"), "the sidecar's image (default $CERTSHIFT_IMAGE, else "+localImage+")")
+	flags.StringVar(&f.pullPolicy, "image-pull-policy", "", "Always, IfNotPresent or Never")
+	flags.StringSliceVar(&f.pullSecrets, "image-pull-secret", nil, "a Secret, in each pod's namespace, to pull the image with")
+	flags.StringVar(&f.resources, "resources", "", "the sidecar's resources, as in '{requests: {cpu: 50m}, limits: {memory: 1Gi}}'; replaces the defaults")
+}
+
+func (f *sidecarFlags) options() (inject.Options, error) {
+	options := inject.Options{Image: cmp.Or(f.image, localImage), PullPolicy: corev1.PullPolicy(f.pullPolicy), PullSecrets: f.pullSecrets}
+	if strings.ContainsAny(options.Image, " \t\r\n") {
+		return options, usageErrorf("--image %q is not an image's name", options.Image)
+	}
+	if !slices.Contains([]corev1.PullPolicy{"", corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever}, options.PullPolicy) {
+		return options, usageErrorf("--image-pull-policy is %q; use Always, IfNotPresent or Never", f.pullPolicy)
+	}
+	if f.resources == "" {
+		options.Resources = inject.DefaultResources()
+	} else if err := yaml.UnmarshalStrict([]byte(f.resources), &options.Resources); err != nil {
+		return options, usageErrorf("--resources is not a container's requests and limits: %v", err)
+	}
+	return options, nil
+}

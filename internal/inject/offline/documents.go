@@ -1,0 +1,101 @@
+package offline
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/certshift/certshift/internal/inject"
+)
+
+// separator is a line that parts YAML documents, for kubectl too.
+var separator = regexp.MustCompile(`(?m)^---[ \t]*(#.*)?(\n|\z)`)
+
+// document is one document of the input. One with no patch is written out byte for byte.
+type document struct {
+	before []byte // the separator, or the space, in front of it
+	text   []byte
+	line   int
+	json   json.RawMessage
+	isJSON bool
+	patch  []inject.Op
+}
+
+func split(input []byte) ([]*document, error) {
+	if documents, ok := splitJSON(input); ok {
+		return documents, nil
+	}
+	var documents []*document
+	start, line := 0, 1
+	var before []byte
+	for _, at := range append(separator.FindAllIndex(input, -1), []int{len(input), len(input)}) {
+		d := &document{before: before, text: input[start:at[0]], line: line}
+		var err error
+		if d.json, err = yaml.YAMLToJSON(d.text); err != nil {
+			return nil, fmt.Errorf("the document that starts at line %d is not YAML (a chart must be rendered first): %w", line, err)
+		}
+		documents = append(documents, d)
+		line += bytes.Count(input[start:at[1]], []byte("\n"))
+		before, start = input[at[0]:at[1]], at[1]
+	}
+	return documents, nil
+}
+
+// splitJSON reads JSON objects that follow one another, as jq prints them.
+func splitJSON(input []byte) ([]*document, bool) {
+	var documents []*document
+	decoder := json.NewDecoder(bytes.NewReader(input))
+	for start, line := 0, 1; ; {
+		var raw json.RawMessage
+		err := decoder.Decode(&raw)
+		if errors.Is(err, io.EOF) && len(documents) > 0 {
+			return append(documents, &document{before: input[start:], isJSON: true}), true
+		}
+		if err != nil || raw[0] != '{' {
+			return nil, false
+		}
+		end := int(decoder.InputOffset())
+		before := input[start : end-len(raw)]
+		documents = append(documents, &document{before: before, text: raw, json: raw, isJSON: true, line: line + bytes.Count(before, []byte("\n"))})
+		line += bytes.Count(input[start:end], []byte("\n"))
+		start = end
+	}
+}
+
+// join writes the documents, and after them the added objects in the same format.
+func join(documents []*document, added []json.RawMessage) ([]byte, error) {
+	var out bytes.Buffer
+	isJSON := false
+	for _, d := range documents {
+		text, err := d.patched()
+		if err != nil {
+			return nil, fmt.Errorf("rewrite the document that starts at line %d: %w", d.line, err)
+		}
+		out.Write(d.before)
+		out.Write(text)
+		isJSON = d.isJSON
+	}
+	for _, object := range added {
+		if out.Len() > 0 && !bytes.HasSuffix(out.Bytes(), []byte("\n")) {
+			out.WriteByte('\n')
+		}
+		if isJSON {
+			if err := json.Indent(&out, append(object, '\n'), "", jsonIndent); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		text, err := yaml.JSONToYAML(object)
+		if err != nil {
+			return nil, err
+		}
+		out.WriteString("---\n")
+		out.Write(text)
+	}
+	return out.Bytes(), nil
+}

@@ -1,0 +1,194 @@
+// Package offline injects the sidecar into a stream of manifests, with no cluster to ask.
+package offline
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/certshift/certshift/internal/inject"
+	"github.com/certshift/certshift/internal/textenc"
+)
+
+const maxInput = 64 << 20
+
+// Options say what to write.
+type Options struct {
+	Sidecar inject.Options
+	// Namespace is that of the objects that name none.
+	Namespace string
+	// RBAC adds what lets each sidecar watch its sources and post Events. RBACOnly writes nothing else.
+	RBAC, RBACOnly bool
+}
+
+// workload is an object that makes pods.
+type workload struct {
+	*object
+	template inject.Template
+	pod      *inject.Pod
+	plan     *inject.Plan // nil if it is not injected
+}
+
+type run struct {
+	Options
+	byKind    map[string][]*object
+	workloads []*workload
+	warnings  []string
+}
+
+// Inject returns the manifests with the sidecar in each pod that opts in, and warnings for the user.
+func Inject(source io.Reader, options Options) (output []byte, warnings []string, err error) {
+	input, err := io.ReadAll(io.LimitReader(source, maxInput+1))
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(input) > maxInput {
+		return nil, nil, fmt.Errorf("the input is larger than %d MiB; inject it in parts", maxInput>>20)
+	}
+	documents, err := split(textenc.Normalize(input))
+	if err != nil {
+		return nil, nil, err
+	}
+	r := &run{Options: options, byKind: map[string][]*object{}}
+	if err := r.collect(documents); err != nil {
+		return nil, nil, err
+	}
+	if err := r.plan(); err != nil {
+		return nil, nil, err
+	}
+	r.route()
+	var added []json.RawMessage
+	if options.RBAC || options.RBACOnly {
+		if added, err = r.grants(); err != nil {
+			return nil, nil, err
+		}
+	}
+	if options.RBACOnly {
+		documents = nil
+	} else {
+		r.finish()
+	}
+	output, err = join(documents, added)
+	return output, r.warnings, err
+}
+
+func (r *run) collect(documents []*document) error {
+	for _, d := range documents {
+		objects, err := flatten(object{raw: d.json, document: d}, r.Namespace, 0)
+		if err != nil {
+			return err
+		}
+		for _, o := range objects {
+			r.byKind[o.kind] = append(r.byKind[o.kind], o)
+			if template, ok := inject.FindTemplate(o.kind, o.raw); ok {
+				r.workloads = append(r.workloads, &workload{object: o, template: template})
+			}
+		}
+	}
+	return nil
+}
+
+func (r *run) plan() error {
+	namespaces := map[string]map[string]string{}
+	for _, o := range r.byKind["Namespace"] {
+		namespaces[o.name] = inject.Labels(o.raw)
+	}
+	var errs []error
+	for _, w := range r.workloads {
+		labels := w.template.Labels()
+		if !inject.Wanted(labels, namespaces[w.home]) {
+			if labels[inject.Label] == "" && inject.Wanted(inject.Labels(w.raw), nil) {
+				r.warnf(w.object, "the label %s does nothing here; move it to the pod template's labels", inject.Label)
+			}
+			continue
+		}
+		var err error
+		if w.pod, err = w.template.Parse(); err == nil {
+			w.plan, err = r.Sidecar.Plan(w.pod)
+		}
+		switch {
+		case err == nil:
+		case w.pod != nil && !w.pod.Asked():
+			r.warnf(w.object, "not injected: %s", inject.OneLine(err))
+		default:
+			errs = append(errs, fmt.Errorf("cannot inject %s: %s", w, inject.OneLine(err)))
+		}
+	}
+	if len(errs)+len(r.warnings)+len(r.injected()) == 0 {
+		r.warnings = append(r.warnings, fmt.Sprintf(`nothing was injected: no pod template, and no Namespace of one, has the label %s: "true"`, inject.Label))
+	}
+	return errors.Join(errs...)
+}
+
+func (r *run) injected() []*workload {
+	return slices.DeleteFunc(slices.Clone(r.workloads), func(w *workload) bool { return w.plan == nil })
+}
+
+// route rewrites the Services that would bypass a sidecar, and warns of what it cannot mend.
+func (r *run) route() {
+	services, serviceObjects := decode[corev1.Service](r.byKind["Service"])
+	policies, policyObjects := decode[networkingv1.NetworkPolicy](r.byKind["NetworkPolicy"])
+	for _, w := range r.injected() {
+		for i, o := range serviceObjects {
+			if w.near(o) && inject.Selects(&services[i], w.pod.Labels) && r.allHavePort(o, &services[i], w.plan.PortName()) {
+				o.patch(w.plan.Retarget(&services[i]))
+			}
+		}
+		w.plan.CheckServices(near(w, services, serviceObjects), false)
+		w.plan.CheckPolicies(near(w, policies, policyObjects))
+	}
+}
+
+// allHavePort reports whether a Service can target the name without losing any of its pods.
+func (r *run) allHavePort(o *object, service *corev1.Service, name string) bool {
+	return !slices.ContainsFunc(r.workloads, func(w *workload) bool {
+		if !w.near(o) || !inject.Selects(service, w.template.Labels()) {
+			return false
+		}
+		if w.plan != nil && w.plan.PortName() == name {
+			return false
+		}
+		// A hook Job often shares the labels and serves nothing.
+		pod, err := w.template.Parse()
+		return err != nil || w.plan != nil || pod.LacksPort(name)
+	})
+}
+
+func (r *run) finish() {
+	for _, w := range r.injected() {
+		w.patch(w.plan.Patch())
+		for _, text := range w.plan.Warnings {
+			r.warnf(w.object, "%s", text)
+		}
+	}
+}
+
+func (r *run) warnf(o *object, format string, args ...any) {
+	r.warnings = append(r.warnings, o.String()+": "+fmt.Sprintf(format, args...))
+}
+
+// decode returns the objects that read as T, in both forms. Others only share the kind's name.
+func decode[T any](objects []*object) (values []T, sources []*object) {
+	for _, o := range objects {
+		var value T
+		if json.Unmarshal(o.raw, &value) == nil {
+			values, sources = append(values, value), append(sources, o)
+		}
+	}
+	return values, sources
+}
+
+func near[T any](w *workload, values []T, sources []*object) []T {
+	var found []T
+	for i, o := range sources {
+		if w.near(o) {
+			found = append(found, values[i])
+		}
+	}
+	return found
+}

@@ -1,0 +1,159 @@
+package inject
+
+import (
+	"fmt"
+	"path"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/certshift/certshift/internal/config"
+)
+
+const (
+	containerName   = "certshift"
+	redirectName    = "certshift-redirect"
+	defaultPortName = "certshift"
+	adminPortName   = "certshift-admin"
+
+	configVolume = "certshift-config"
+	secretVolume = "certshift-tls"
+	stateVolume  = "certshift-state"
+	tmpVolume    = "certshift-tmp"
+
+	// ConfigDir is where the sidecar finds its configuration.
+	ConfigDir = "/etc/certshift/config"
+	// ConfigKey is the name of the file there, and so of the key in a ConfigMap.
+	ConfigKey = "config.yaml"
+	secretDir = "/etc/certshift/tls"
+	stateDir  = "/var/lib/certshift"
+
+	imageUser = 65532
+	// closeAhead is how many seconds before the app's SIGTERM the sidecar closes its idle connections. A request on one
+	// of them would otherwise find no app, since the kubelet signals a sidecar only some time after the app has gone.
+	closeAhead = 2
+)
+
+// DefaultResources returns the sidecar's requests and limits. docs/webhooks.md has the measurement behind them.
+func DefaultResources() corev1.ResourceRequirements {
+	return corev1.ResourceRequirements{
+		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("20m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
+		Limits:   corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("256Mi")},
+	}
+}
+
+// sidecar builds what is added to the pod.
+type sidecar struct {
+	options    Options
+	settings   settings
+	pod        *Pod
+	portName   string
+	appPort    int32
+	appLingers int64
+}
+
+func (s sidecar) config() config.Config {
+	upstream := config.Upstream{Address: config.Address(fmt.Sprintf("127.0.0.1:%d", s.appPort))}
+	if s.settings.upstreamTLS {
+		// No CA: the app's certificate is the one that expires, and loopback does not leave the pod.
+		upstream.TLS = &config.UpstreamTLS{}
+	}
+	return config.Config{Listeners: []config.Listener{{
+		Name:    "webhook",
+		Address: config.Address(fmt.Sprintf(":%d", s.settings.listenPort)),
+		TLS: &config.ServerTLS{
+			Certificate: config.Certificate{Secret: &config.SecretPair{Name: s.settings.secret, FallbackDir: secretDir}},
+			TrustedBy:   s.settings.trustedBy,
+		},
+		Upstream: upstream,
+	}}}
+}
+
+func (s sidecar) containers() []corev1.Container {
+	if s.settings.redirect {
+		return []corev1.Container{s.redirector(), s.proxy()}
+	}
+	return []corev1.Container{s.proxy()}
+}
+
+func (s sidecar) container(name string, args ...string) corev1.Container {
+	return corev1.Container{
+		Name: name, Image: s.options.Image, ImagePullPolicy: s.options.PullPolicy, Args: args, Resources: s.options.Resources,
+		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		SecurityContext: &corev1.SecurityContext{
+			RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
+			Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		},
+	}
+}
+
+func (s sidecar) redirector() corev1.Container {
+	c := s.container(redirectName, "redirect", fmt.Sprintf("--from=%d", s.appPort), fmt.Sprintf("--to=%d", s.settings.listenPort))
+	// Kubernetes gives an added capability only to root.
+	c.SecurityContext.RunAsNonRoot, c.SecurityContext.RunAsUser = new(false), new(int64(0))
+	c.SecurityContext.Capabilities.Add = []corev1.Capability{"NET_ADMIN"}
+	return c
+}
+
+func (s sidecar) proxy() corev1.Container {
+	adminHost := ""
+	if s.pod.Spec.HostNetwork {
+		adminHost = "127.0.0.1" // the kubelet reaches it there, and the node's neighbours do not
+	}
+	c := s.container(containerName, "run", "--config="+path.Join(ConfigDir, ConfigKey),
+		fmt.Sprintf("--admin=%s:%d", adminHost, s.settings.adminPort), "--state-dir="+path.Join(stateDir, "state"))
+	if s.appLingers > closeAhead {
+		c.Args = append(c.Args, fmt.Sprintf("--stop-after-drain=%ds", s.appLingers-closeAhead))
+	}
+	c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+	// Otherwise the user is left to the pod or the image, since some clusters assign it.
+	if pod := s.pod.Spec.SecurityContext; pod != nil && pod.RunAsUser != nil && *pod.RunAsUser == 0 {
+		c.SecurityContext.RunAsUser = new(int64(imageUser))
+	}
+	c.Ports = []corev1.ContainerPort{
+		{Name: s.portName, ContainerPort: s.settings.listenPort, Protocol: corev1.ProtocolTCP},
+		{Name: adminPortName, ContainerPort: s.settings.adminPort, Protocol: corev1.ProtocolTCP},
+	}
+	c.Env = []corev1.EnvVar{
+		fieldVariable("CERTSHIFT_POD_NAME", "metadata.name"), fieldVariable("CERTSHIFT_POD_NAMESPACE", "metadata.namespace"),
+		fieldVariable("CERTSHIFT_POD_UID", "metadata.uid"), fieldVariable("CERTSHIFT_POD_IP", "status.podIP"),
+	}
+	c.VolumeMounts = []corev1.VolumeMount{
+		{Name: configVolume, MountPath: ConfigDir, ReadOnly: true}, {Name: stateVolume, MountPath: stateDir}, {Name: tmpVolume, MountPath: "/tmp"},
+	}
+	if s.settings.secret != "" {
+		c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: secretVolume, MountPath: secretDir, ReadOnly: true})
+	}
+	probe := func(path string, period, failures int32) *corev1.Probe {
+		get := &corev1.HTTPGetAction{Host: adminHost, Path: path, Port: intstr.FromInt32(s.settings.adminPort)}
+		return &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: get}, PeriodSeconds: period, TimeoutSeconds: 5, FailureThreshold: failures}
+	}
+	// The app starts when the startup probe passes, so that probe must need neither the app nor a certificate.
+	c.StartupProbe, c.LivenessProbe, c.ReadinessProbe = probe("/livez", 1, 120), probe("/livez", 10, 6), probe("/readyz", 3, 3)
+	c.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"certshift", "drain"}}}}
+	return c
+}
+
+func fieldVariable(name, field string) corev1.EnvVar {
+	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: field}}}
+}
+
+func (s sidecar) volumes() []corev1.Volume {
+	configSource := corev1.VolumeSource{DownwardAPI: &corev1.DownwardAPIVolumeSource{Items: []corev1.DownwardAPIVolumeFile{{
+		Path: ConfigKey, FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations['" + generatedAnnotation + "']"},
+	}}}}
+	if name := s.settings.configMap; name != "" {
+		configSource = corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}
+	}
+	// In memory, so that no key reaches the node's disk.
+	memory := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory, SizeLimit: new(resource.MustParse("16Mi"))}}
+	volumes := []corev1.Volume{{Name: configVolume, VolumeSource: configSource}, {Name: stateVolume, VolumeSource: memory}, {Name: tmpVolume, VolumeSource: memory}}
+	if name := s.settings.secret; name != "" {
+		// Not the app's volume, which may hide keys or files from our user. Optional, for an app that creates the Secret.
+		source := &corev1.SecretVolumeSource{SecretName: name, Optional: new(true)}
+		volumes = append(volumes, corev1.Volume{Name: secretVolume, VolumeSource: corev1.VolumeSource{Secret: source}})
+	}
+	return volumes
+}
