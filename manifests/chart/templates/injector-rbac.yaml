@@ -1,0 +1,55 @@
+{{- if .Values.injector.enabled }}
+{{- $name := include "certshift.injector.name" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "certshift.injector.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "certshift.injector.labels" . | nindent 4 }}
+rules:
+# To warn of traffic that would miss a sidecar.
+- {apiGroups: [""], resources: [services], verbs: [list]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+{{- if not .Values.injector.certManager.enabled }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [{{ $name }}]
+  verbs: [get, patch]
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "certshift.injector.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+- {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- if not .Values.injector.certManager.enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "certshift.injector.metadata" . | nindent 2 }}
+rules:
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ $name }}]
+  verbs: [get, update, patch, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "certshift.injector.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+- {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,55 @@
+# No image is published. Build the Dockerfile, push the result to a registry of yours, and name it here.
+image:
+  repository: localhost/certshift
+  tag: dev
+  # If set, it is used in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+
+# For the chart's own pods, as in [{name: registry}].
+imagePullSecrets: []
+
+# The mutating webhook that adds the sidecar to pods with the label certshift.io/inject: "true".
+injector:
+  enabled: true
+  replicas: 2
+  # Managed control planes can usually reach this port without a new firewall rule.
+  port: 10250
+  # For a control plane that cannot reach pod addresses. Choose a port other than the kubelet's.
+  hostNetwork: false
+  adminPort: 15090
+  timeoutSeconds: 10
+  # Here a pod needs the label itself, and starts without a sidecar rather than wait for the injector.
+  failOpenNamespaces: [kube-system]
+  # Match expressions that narrow the namespaces that it looks at.
+  namespaceExpressions: []
+  logFormat: text
+  verbosity: 0
+
+  # What each injected pod gets.
+  sidecar:
+    # Replaces the built-in requests (20m, 64Mi) and memory limit (256Mi).
+    resources: {}
+    # Names of Secrets, in the pod's own namespace, to pull the image with.
+    imagePullSecrets: []
+
+  # By default the injector keeps a CA of its own in a Secret, and writes its own caBundle.
+  certManager:
+    enabled: false
+    # An issuer that fills in ca.crt, as in {kind: ClusterIssuer, name: internal}. If empty, the chart makes a CA.
+    issuerRef: {}
+
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 128Mi}
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  # If empty, the replicas prefer different nodes.
+  affinity: {}
+
+kubelet:
+  enabled: false

@@ -1,0 +1,303 @@
+# Rendered from manifests/chart by `make manifests`. Edit the chart, not this file.
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: certshift-injector
+  namespace: "certshift"
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: "certshift"
+    app.kubernetes.io/component: injector
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: certshift
+      app.kubernetes.io/instance: "certshift"
+      app.kubernetes.io/component: injector
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: certshift-injector
+  namespace: "certshift"
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: "certshift"
+    app.kubernetes.io/component: injector
+---
+# The injector fills it in. It is listed here so that it is removed with the rest.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: certshift-injector
+  namespace: "certshift"
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: "certshift"
+    app.kubernetes.io/component: injector
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: certshift-injector
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: "certshift"
+    app.kubernetes.io/component: injector
+rules:
+# To warn of traffic that would miss a sidecar.
+- {apiGroups: [""], resources: [services], verbs: [list]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [certshift-injector]
+  verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: certshift-injector
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: "certshift"
+    app.kubernetes.io/component: injector
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: certshift-injector}
+subjects:
+- {kind: ServiceAccount, name: certshift-injector, namespace: "certshift"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: certshift-injector
+  namespace: "certshift"
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: "certshift"
+    app.kubernetes.io/component: injector
+rules:
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [certshift-injector]
+  verbs: [get, update, patch, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: certshift-injector
+  namespace: "certshift"
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: "certshift"
+    app.kubernetes.io/component: injector
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: certshift-injector}
+subjects:
+- {kind: ServiceAccount, name: certshift-injector, namespace: "certshift"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: certshift-injector
+  namespace: "certshift"
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: "certshift"
+    app.kubernetes.io/component: injector
+spec:
+  selector:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: "certshift"
+    app.kubernetes.io/component: injector
+  ports:
+  - {name: https, port: 443, targetPort: https}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: certshift-injector
+  namespace: "certshift"
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: "certshift"
+    app.kubernetes.io/component: injector
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: certshift
+      app.kubernetes.io/instance: "certshift"
+      app.kubernetes.io/component: injector
+  strategy:
+    # On a host network a new pod may need the old one's port.
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: certshift
+        app.kubernetes.io/instance: "certshift"
+        app.kubernetes.io/component: injector
+        # So that it never waits for itself, even in a labelled namespace.
+        certshift.io/inject: "false"
+    spec:
+      serviceAccountName: certshift-injector
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            podAffinityTerm:
+              topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: certshift
+                  app.kubernetes.io/instance: "certshift"
+                  app.kubernetes.io/component: injector
+      containers:
+      - name: injector
+        image: "localhost/certshift:dev"
+        imagePullPolicy: IfNotPresent
+        args:
+        - injector
+        - --name=certshift-injector
+        - --listen=:10250
+        - --admin=:15090
+        - --image-pull-policy=IfNotPresent
+        - --log-format=text
+        - --verbosity=0
+        env:
+        - name: CERTSHIFT_IMAGE
+          value: "localhost/certshift:dev"
+        ports:
+        - {name: https, containerPort: 10250}
+        - {name: admin, containerPort: 15090}
+        readinessProbe:
+          httpGet: {path: /readyz, port: admin}
+          periodSeconds: 2
+          timeoutSeconds: 5
+        livenessProbe:
+          httpGet: {path: /livez, port: admin}
+          timeoutSeconds: 5
+          failureThreshold: 6
+        resources:
+          limits:
+            memory: 128Mi
+          requests:
+            cpu: 10m
+            memory: 32Mi
+        terminationMessagePolicy: FallbackToLogsOnError
+        securityContext:
+          runAsNonRoot: true
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+          seccompProfile: {type: RuntimeDefault}
+---
+# The API server does the selecting, so nothing that has not opted in ever waits for the injector.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: certshift-injector
+  labels:
+    app.kubernetes.io/name: certshift
+    app.kubernetes.io/instance: "certshift"
+    app.kubernetes.io/component: injector
+webhooks:
+- name: pod.certshift.io
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  clientConfig:
+    service: {name: certshift-injector, namespace: "certshift", path: /inject}
+  namespaceSelector:
+    matchExpressions:
+    - {"key":"kubernetes.io/metadata.name","operator":"NotIn","values":["kube-system"]}
+  rules:
+  - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods], scope: Namespaced}
+  matchConditions:
+  - name: has-no-sidecar
+    expression: "!has(object.spec.initContainers) || !object.spec.initContainers.exists(c, c.name == 'certshift')"
+  - name: is-not-static
+    expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
+  objectSelector:
+    matchExpressions:
+    - {key: certshift.io/inject, operator: Exists}
+    - {key: certshift.io/inject, operator: NotIn, values: ["false"]}
+- name: namespace.certshift.io
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  clientConfig:
+    service: {name: certshift-injector, namespace: "certshift", path: /inject}
+  namespaceSelector:
+    matchExpressions:
+    - {"key":"certshift.io/inject","operator":"In","values":["true"]}
+    - {"key":"kubernetes.io/metadata.name","operator":"NotIn","values":["kube-system"]}
+  rules:
+  - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods], scope: Namespaced}
+  matchConditions:
+  - name: has-no-sidecar
+    expression: "!has(object.spec.initContainers) || !object.spec.initContainers.exists(c, c.name == 'certshift')"
+  - name: is-not-static
+    expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
+  objectSelector:
+    matchExpressions:
+    - {key: certshift.io/inject, operator: DoesNotExist}
+- name: fail-open.certshift.io
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  clientConfig:
+    service: {name: certshift-injector, namespace: "certshift", path: /inject-or-admit}
+  namespaceSelector:
+    matchExpressions:
+    - {"key":"kubernetes.io/metadata.name","operator":"In","values":["kube-system"]}
+  rules:
+  - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods], scope: Namespaced}
+  matchConditions:
+  - name: has-no-sidecar
+    expression: "!has(object.spec.initContainers) || !object.spec.initContainers.exists(c, c.name == 'certshift')"
+  - name: is-not-static
+    expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
+  objectSelector:
+    matchExpressions:
+    - {key: certshift.io/inject, operator: Exists}
+    - {key: certshift.io/inject, operator: NotIn, values: ["false"]}
+# These two change nothing. They give a pod's warnings to whoever applies its workload.
+- name: advise-pod.certshift.io
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  clientConfig:
+    service: {name: certshift-injector, namespace: "certshift", path: /advise}
+  rules:
+  - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], scope: Namespaced}
+  - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], scope: Namespaced}
+  matchConditions:
+  - name: opts-in
+    expression: "(request.kind.kind == 'CronJob' ? object.spec.jobTemplate : object).spec.template.?metadata.?labels[?'certshift.io/inject'].orValue('false') != 'false'"
+- name: advise-namespace.certshift.io
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  clientConfig:
+    service: {name: certshift-injector, namespace: "certshift", path: /advise}
+  namespaceSelector:
+    matchExpressions:
+    - {"key":"certshift.io/inject","operator":"In","values":["true"]}
+    - {"key":"kubernetes.io/metadata.name","operator":"NotIn","values":["kube-system"]}
+  rules:
+  - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], scope: Namespaced}
+  - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], scope: Namespaced}
+  matchConditions:
+  - name: opts-in
+    expression: "!(request.kind.kind == 'CronJob' ? object.spec.jobTemplate : object).spec.template.?metadata.?labels[?'certshift.io/inject'].hasValue()"

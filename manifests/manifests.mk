@@ -1,0 +1,20 @@
+# The plain YAML in manifests/injector and manifests/kubelet is rendered from the chart.
+
+RENDERED := injector $(if $(wildcard manifests/chart/templates/kubelet*.yaml),kubelet)
+
+# render PART prints the chart with only that part enabled.
+render = { echo '\# Rendered from manifests/chart by `make manifests`. Edit the chart, not this file.'; \
+	helm template certshift manifests/chart --namespace certshift --kube-version 1.34.0 \
+	--set injector.enabled=false,kubelet.enabled=false --set $(1).enabled=true | grep -vE '^(\# Source: |$$)'; }
+
+.PHONY: manifests check-manifests
+
+test: check-manifests
+
+manifests: $(TOOLS)/helm ## Render the plain YAML from the chart
+	@for part in $(RENDERED); do mkdir -p manifests/$$part; $(call render,$$part) >manifests/$$part/rendered.yaml; done
+
+check-manifests: $(TOOLS)/helm ## Lint the chart, and fail if the plain YAML has drifted from it
+	helm lint --strict --quiet --kube-version 1.34.0 manifests/chart
+	@for part in $(RENDERED); do $(call render,$$part) | diff -u manifests/$$part/rendered.yaml - || \
+		{ echo "manifests/$$part differs from the chart; run make manifests"; exit 1; }; done
