@@ -10,8 +10,11 @@ import (
 	"time"
 )
 
-// Issuers renew at two thirds of the lifetime (cert-manager) or at 70 to 90% (the kubelet). The alert rule has the same figure.
-const overdueShare = 0.92
+// Issuers renew at two thirds of the lifetime (cert-manager) or at 70 to 90% (the kubelet). The alert rule has the same figures.
+const (
+	overdueShare  = 0.92
+	overdueWithin = 30 * 24 * time.Hour
+)
 
 // WriteTable writes the readable form of a running copy's status.
 func (s Status) WriteTable(w io.Writer, now time.Time) error {
@@ -135,13 +138,17 @@ func (p *page) rotation(l Listener) string {
 			verdict = "WAITING"
 		case !h.Source.WatchAlive:
 			verdict = "NOT WATCHED"
-		case p.spent(h.Certificate) > overdueShare:
+		case p.overdue(h.Certificate):
 			verdict = "OVERDUE"
 		case verdict == "-":
 			verdict = "up to date"
 		}
 	}
 	return verdict
+}
+
+func (p *page) overdue(c *Certificate) bool {
+	return p.spent(c) > overdueShare && c.NotAfter.Sub(p.now) < overdueWithin
 }
 
 // spent returns the share of the certificate's lifetime that has passed.

@@ -72,12 +72,12 @@ func (p *page) holding(role Role, h *Holding) {
 
 // whyNoRotation covers the cases in which nothing is held back and nothing has failed.
 func (p *page) whyNoRotation(h *Holding) string {
-	switch spent := p.spent(h.Certificate); {
+	switch {
 	case !h.Source.WatchAlive:
 		return "the watch is down, so a new certificate may go unnoticed"
-	case spent > overdueShare:
+	case p.overdue(h.Certificate):
 		return fmt.Sprintf("OVERDUE: %.0f%% of the lifetime has passed and the source offers nothing newer; "+
-			"check what issues it, and that no subPath mount is in the way", 100*min(spent, 1))
+			"check what issues it, and that no subPath mount is in the way", 100*min(p.spent(h.Certificate), 1))
 	}
 	return "up to date: the source offers nothing newer"
 }

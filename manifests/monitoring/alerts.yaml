@@ -1,0 +1,107 @@
+# Prometheus alert rules for certshift. Thresholds are shares of each certificate's own lifetime,
+# so the same rules suit one that lasts an hour and one that lasts ten years.
+groups:
+- name: certshift-certificates
+  rules:
+  # cert-manager renews at two thirds of the lifetime, and the kubelet at 70 to 90%.
+  - alert: CertshiftRenewalOverdue
+    expr: |
+      certshift_certificate_expiry_timestamp_seconds - time()
+        < clamp_max(0.08 * (certshift_certificate_expiry_timestamp_seconds - certshift_certificate_not_before_timestamp_seconds), 30 * 86400)
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: The {{ $labels.role }} certificate of {{ $labels.listener }} on {{ $labels.instance }} should have been renewed by now.
+      description: Run `certshift status` there. If nothing is held back, check the issuer, and that no subPath mount is in the way.
+
+  - alert: CertshiftCertificateExpiring
+    expr: |
+      (certshift_certificate_expiry_timestamp_seconds - time() > 0)
+        < clamp_max(0.05 * (certshift_certificate_expiry_timestamp_seconds - certshift_certificate_not_before_timestamp_seconds), 7 * 86400)
+    labels: {severity: critical}
+    annotations:
+      summary: The {{ $labels.role }} certificate of {{ $labels.listener }} on {{ $labels.instance }} expires in {{ $value | humanizeDuration }}.
+      description: Renew it now. The date is the earliest in its chain.
+
+  - alert: CertshiftCertificateExpired
+    expr: certshift_certificate_expiry_timestamp_seconds <= time()
+    labels: {severity: critical}
+    annotations:
+      summary: The {{ $labels.role }} certificate of {{ $labels.listener }} on {{ $labels.instance }} has expired.
+      description: Peers refuse it. A new one is put into use as soon as it is in the source.
+
+  # Five renewals a lifetime, and a few by hand. The day's window finds a year's certificate that is renewed hourly.
+  - alert: CertshiftRenewalTooFrequent
+    expr: |
+      sum without (result) (increase(certshift_rotations_total{result="rotated"}[1h]))
+        > 5 + 5 * 3600 / (certshift_certificate_expiry_timestamp_seconds - certshift_certificate_not_before_timestamp_seconds)
+      or
+      sum without (result) (increase(certshift_rotations_total{result="rotated"}[1d]))
+        > 12 + 5 * 86400 / (certshift_certificate_expiry_timestamp_seconds - certshift_certificate_not_before_timestamp_seconds)
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: The {{ $labels.role }} certificate of {{ $labels.listener }} on {{ $labels.instance }} is renewed far more often than its lifetime warrants.
+      description: Two issuers may be writing to one Secret or file, or renewBefore may be close to the lifetime.
+
+  # One that is not yet valid is taken when its time comes.
+  - alert: CertshiftRotationHeldBack
+    expr: certshift_certificate_held_back{reason!="not_yet_valid"} == 1
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: A new {{ $labels.role }} certificate of {{ $labels.listener }} on {{ $labels.instance }} is held back ({{ $labels.reason }}).
+      description: The previous one, if there is one, stays in use. `certshift status` gives the fault and the fix.
+
+  - alert: CertshiftBundleExpired
+    expr: certshift_bundle_expiry_timestamp_seconds <= time()
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: The {{ $labels.role }} bundle {{ $labels.source }} on {{ $labels.instance }} is out of date.
+      description: Every CA in it has expired, or a CRL is past its next update and may lack revocations.
+
+  - alert: CertshiftSourceUnhealthy
+    expr: certshift_source_healthy == 0 unless ignoring (source) max without (reason) (certshift_certificate_held_back) == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The {{ $labels.role }} source {{ $labels.source }} on {{ $labels.instance }} cannot be read or watched.
+      description: Its last good content stays in use, and changes may go unnoticed. `certshift status` gives the fault.
+
+- name: certshift-health
+  rules:
+  # An injected sidecar is scraped under its application's job, so it is known by what it exposed before.
+  - alert: CertshiftDown
+    expr: |
+      up{job=~".*certshift.*"} == 0
+      or
+      (up == 0 and on (job, instance) max_over_time(certshift_build_info[1d]))
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: certshift on {{ $labels.instance }} does not answer scrapes.
+      description: Calls through it may be failing. `kubectl describe pod` shows why it last stopped.
+
+  - alert: CertshiftNotReady
+    expr: certshift_ready == 0 unless certshift_draining == 1
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: certshift on {{ $labels.instance }} is not ready.
+      description: A call to one of its listeners would fail. /readyz gives the reason.
+
+  - alert: CertshiftConfigStale
+    expr: certshift_config_stale == 1
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: certshift on {{ $labels.instance }} is not running its current configuration.
+      description: The last good one stays in use only until a restart. `certshift status` lists the faults.
+
+  - alert: CertshiftEnvoyRestarting
+    expr: increase(certshift_envoy_restarts_total[30m]) > 2
+    labels: {severity: warning}
+    annotations:
+      summary: Envoy keeps restarting under certshift on {{ $labels.instance }}.
+      description: Each restart cuts open connections. The log says how it exited; check the memory limit.

@@ -1,0 +1,130 @@
+# Run with `promtool test rules alerts_test.yaml`. Time starts at 0, so a certificate's dates are seconds from the start.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+- name: a certificate of an hour is not renewed
+  interval: 1m
+  input_series:
+  - {series: 'certshift_certificate_not_before_timestamp_seconds{instance="pod",listener="hook",role="serving"}', values: 0+0x70}
+  - {series: 'certshift_certificate_expiry_timestamp_seconds{instance="pod",listener="hook",role="serving"}', values: 3600+0x70}
+  promql_expr_test:
+  - {expr: &firing 'count by (alertname) (ALERTS{alertstate="firing"})', eval_time: 55m}
+  - expr: *firing
+    eval_time: 57m
+    exp_samples:
+    - {labels: '{alertname="CertshiftRenewalOverdue"}', value: 1}
+  - expr: *firing
+    eval_time: 60m
+    exp_samples:
+    - {labels: '{alertname="CertshiftRenewalOverdue"}', value: 1}
+    - {labels: '{alertname="CertshiftCertificateExpired"}', value: 1}
+  alert_rule_test:
+  - alertname: CertshiftCertificateExpiring
+    eval_time: 58m
+    exp_alerts:
+    - exp_labels: {severity: critical, instance: pod, listener: hook, role: serving}
+      exp_annotations:
+        summary: The serving certificate of hook on pod expires in 2m 0s.
+        description: Renew it now. The date is the earliest in its chain.
+
+- name: a certificate of an hour is renewed every half hour
+  interval: 5m
+  input_series:
+  - {series: 'certshift_certificate_not_before_timestamp_seconds{listener="a"}', values: 0+0x5 1800+0x5 3600+0x5 5400+0x5}
+  - {series: 'certshift_certificate_expiry_timestamp_seconds{listener="a"}', values: 3600+0x5 5400+0x5 7200+0x5 9000+0x5}
+  - {series: 'certshift_rotations_total{listener="a",result="rotated"}', values: 0+0x5 1+0x5 2+0x5 3+0x5}
+  promql_expr_test:
+  - {expr: 'count_over_time(ALERTS[2h])', eval_time: 115m}
+
+- name: long certificates, by the days that they have left
+  interval: 1m
+  input_series:
+  - {series: 'certshift_certificate_not_before_timestamp_seconds{listener="year-40"}', values: -28080000+0x5}
+  - {series: 'certshift_certificate_expiry_timestamp_seconds{listener="year-40"}', values: 3456000+0x5}
+  - {series: 'certshift_certificate_not_before_timestamp_seconds{listener="year-10"}', values: -30672000+0x5}
+  - {series: 'certshift_certificate_expiry_timestamp_seconds{listener="year-10"}', values: 864000+0x5}
+  - {series: 'certshift_certificate_not_before_timestamp_seconds{listener="year-6"}', values: -31017600+0x5}
+  - {series: 'certshift_certificate_expiry_timestamp_seconds{listener="year-6"}', values: 518400+0x5}
+  - {series: 'certshift_certificate_not_before_timestamp_seconds{listener="decade-40"}', values: -311904000+0x5}
+  - {series: 'certshift_certificate_expiry_timestamp_seconds{listener="decade-40"}', values: 3456000+0x5}
+  promql_expr_test:
+  - expr: &by-listener 'count by (alertname, listener) (ALERTS{alertstate="firing"})'
+    eval_time: 5m
+    exp_samples:
+    - {labels: '{alertname="CertshiftRenewalOverdue",listener="year-10"}', value: 1}
+    - {labels: '{alertname="CertshiftRenewalOverdue",listener="year-6"}', value: 1}
+    - {labels: '{alertname="CertshiftCertificateExpiring",listener="year-6"}', value: 1}
+
+- name: renewals against the lifetime
+  interval: 5m
+  input_series:
+  - {series: 'certshift_certificate_not_before_timestamp_seconds{listener="hour-every-5m"}', values: 0+300x200}
+  - {series: 'certshift_certificate_expiry_timestamp_seconds{listener="hour-every-5m"}', values: 3600+300x200}
+  - {series: 'certshift_rotations_total{listener="hour-every-5m",result="rotated"}', values: 0+1x200}
+  - {series: 'certshift_certificate_not_before_timestamp_seconds{listener="hour-every-25m"}', values: 0+300x200}
+  - {series: 'certshift_certificate_expiry_timestamp_seconds{listener="hour-every-25m"}', values: 3600+300x200}
+  - {series: 'certshift_rotations_total{listener="hour-every-25m",result="rotated"}', values: 0+0.2x200}
+  - {series: 'certshift_certificate_not_before_timestamp_seconds{listener="year-every-50m"}', values: 0+0x200}
+  - {series: 'certshift_certificate_expiry_timestamp_seconds{listener="year-every-50m"}', values: 31536000+0x200}
+  - {series: 'certshift_rotations_total{listener="year-every-50m",result="rotated"}', values: 0+0.1x200}
+  - {series: 'certshift_certificate_not_before_timestamp_seconds{listener="year-thrice"}', values: 0+0x200}
+  - {series: 'certshift_certificate_expiry_timestamp_seconds{listener="year-thrice"}', values: 31536000+0x200}
+  - {series: 'certshift_rotations_total{listener="year-thrice",result="rotated"}', values: 0+0x8 1 2 3+0x190}
+  - {series: 'certshift_rotations_total{listener="year-thrice",result="held"}', values: 0+5x200}
+  promql_expr_test:
+  - expr: *by-listener
+    eval_time: 70m
+    exp_samples:
+    - {labels: '{alertname="CertshiftRenewalTooFrequent",listener="hour-every-5m"}', value: 1}
+  - expr: *by-listener
+    eval_time: 12h
+    exp_samples:
+    - {labels: '{alertname="CertshiftRenewalTooFrequent",listener="hour-every-5m"}', value: 1}
+    - {labels: '{alertname="CertshiftRenewalTooFrequent",listener="year-every-50m"}', value: 1}
+
+- name: sources
+  interval: 1m
+  input_series:
+  - {series: 'certshift_certificate_held_back{listener="stuck",reason="unreadable"}', values: 1+0x20}
+  - {series: 'certshift_source_healthy{listener="stuck",source="tls.crt"}', values: 0+0x20}
+  - {series: 'certshift_certificate_held_back{listener="brief",reason="mismatched"}', values: 1 1 1 0+0x17}
+  - {series: 'certshift_certificate_held_back{listener="early",reason="not_yet_valid"}', values: 1+0x20}
+  - {series: 'certshift_certificate_held_back{listener="unwatched",reason="unreadable"}', values: 0+0x20}
+  - {series: 'certshift_source_healthy{listener="unwatched",source="tls.crt"}', values: 0+0x20}
+  - {series: 'certshift_source_healthy{listener="fine",source="ca.crt"}', values: 1+0x20}
+  - {series: 'certshift_bundle_expiry_timestamp_seconds{listener="old-crl"}', values: 600+0x20}
+  promql_expr_test:
+  - {expr: *firing, eval_time: 2m}
+  - expr: *by-listener
+    eval_time: 16m
+    exp_samples:
+    - {labels: '{alertname="CertshiftRotationHeldBack",listener="stuck"}', value: 1}
+    - {labels: '{alertname="CertshiftSourceUnhealthy",listener="unwatched"}', value: 1}
+    - {labels: '{alertname="CertshiftBundleExpired",listener="old-crl"}', value: 1}
+
+- name: health
+  interval: 1m
+  input_series:
+  - {series: 'up{job="certshift-kubelet",instance="never-up"}', values: 0+0x20}
+  - {series: 'up{job="pods",instance="sidecar"}', values: 1 0+0x19}
+  - {series: 'certshift_build_info{job="pods",instance="sidecar",version="v1"}', values: 1 stale}
+  - {series: 'up{job="pods",instance="not-ours"}', values: 0+0x20}
+  - {series: 'up{job="certshift",instance="fine"}', values: 1 0 1+0x18}
+  - {series: 'certshift_ready{instance="unready"}', values: 0+0x20}
+  - {series: 'certshift_draining{instance="unready"}', values: 0+0x20}
+  - {series: 'certshift_ready{instance="draining"}', values: 0+0x20}
+  - {series: 'certshift_draining{instance="draining"}', values: 1+0x20}
+  - {series: 'certshift_config_stale{instance="bad-edit"}', values: 1+0x20}
+  - {series: 'certshift_config_stale{instance="fine"}', values: 1 1 0+0x18}
+  - {series: 'certshift_envoy_restarts_total{instance="crashing"}', values: 0+1x20}
+  - {series: 'certshift_envoy_restarts_total{instance="fine"}', values: 0 1+0x19}
+  promql_expr_test:
+  - {expr: *firing, eval_time: 1m}
+  - expr: 'count by (alertname, instance) (ALERTS{alertstate="firing"})'
+    eval_time: 15m
+    exp_samples:
+    - {labels: '{alertname="CertshiftDown",instance="never-up"}', value: 1}
+    - {labels: '{alertname="CertshiftDown",instance="sidecar"}', value: 1}
+    - {labels: '{alertname="CertshiftNotReady",instance="unready"}', value: 1}
+    - {labels: '{alertname="CertshiftConfigStale",instance="bad-edit"}', value: 1}
+    - {labels: '{alertname="CertshiftEnvoyRestarting",instance="crashing"}', value: 1}
