@@ -16,7 +16,7 @@ type Watch struct {
 	nodes                  map[*node]map[string]bool // the names that matter in each; "" is all of them
 	sum                    uint64
 	note                   string
-	lastWrite              time.Time
+	writes                 map[string]time.Time // by file; "" is one that is not known
 	dirty, running, closed bool
 }
 
@@ -24,7 +24,7 @@ type Watch struct {
 // the way. The paths need not exist. Calls for one Watch never overlap, and do not hold up those for another.
 // Read the files after Watch returns, and no change is missed.
 func (w *Watcher) Watch(paths []string, changed func()) *Watch {
-	watch := &Watch{watcher: w, changed: changed}
+	watch := &Watch{watcher: w, changed: changed, writes: map[string]time.Time{}}
 	for _, path := range paths {
 		if !filepath.IsAbs(path) {
 			if dir, err := filepath.Abs("."); err == nil {
@@ -66,7 +66,21 @@ func (w *Watch) Note() string {
 func (w *Watch) LastWrite() time.Time {
 	w.watcher.mu.Lock()
 	defer w.watcher.mu.Unlock()
-	return w.lastWrite
+	var last time.Time
+	for _, at := range w.writes {
+		if at.After(last) {
+			last = at
+		}
+	}
+	return last
+}
+
+// wrote needs the watcher's lock.
+func (w *Watch) wrote(file string) {
+	if len(w.writes) >= maxEntries {
+		clear(w.writes)
+	}
+	w.writes[file] = time.Now()
 }
 
 // Close ends the watch. It does not wait for a call of changed that has begun.

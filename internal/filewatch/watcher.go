@@ -82,7 +82,9 @@ func (w *Watcher) dispatch(n *node, name string, event fsnotify.Event) {
 	for watch := range n.watches {
 		if names := watch.nodes[n]; name == "" || names[""] || names[name] {
 			if event.Has(fsnotify.Write) {
-				watch.lastWrite = time.Now()
+				watch.wrote(event.Name)
+			} else if event.Has(fsnotify.Rename) || event.Has(fsnotify.Remove) {
+				delete(watch.writes, event.Name) // It was a temporary file.
 			}
 			watch.trigger()
 		}
@@ -101,7 +103,7 @@ func (w *Watcher) triggerAll() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for watch := range w.watches {
-		watch.lastWrite = time.Now()
+		watch.wrote("")
 		watch.trigger()
 	}
 }
@@ -136,7 +138,7 @@ func (w *Watcher) poll() {
 			w.mu.Lock()
 			switch {
 			case sum != watch.sum:
-				watch.lastWrite = time.Now()
+				watch.wrote("")
 				watch.trigger()
 			case full && watch.note != "" && w.notify != nil:
 				watch.trigger() // to try inotify again

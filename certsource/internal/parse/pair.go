@@ -1,0 +1,191 @@
+package parse
+
+import (
+	"crypto"
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/certshift/certshift/internal/pki"
+	"github.com/certshift/certshift/internal/report"
+)
+
+// Want says what a pair is sought for.
+type Want struct {
+	Role     report.Role
+	Password *File // nil if there is no passwordFile
+	Now      time.Time
+}
+
+// Found is a pair that is fit for its role, or else a Fault. Its dates are for the caller to judge.
+type Found struct {
+	Pair     *pki.Pair
+	Fault    *Fault
+	Name     string // of the file that holds the leaf
+	Warnings []string
+	Roots    []*x509.Certificate // the self-signed CAs that lay beside it
+	Recheck  time.Time           // when the same files may give another result; zero for never
+}
+
+// Pair reads a certificate and its key from one file or two.
+func Pair(want Want, cert File, key *File) Found {
+	if want.Password != nil && want.Password.Err != nil {
+		return Found{Fault: faultf(Unreadable, "%v", want.Password.Err)}
+	}
+	d := decoder{password: want.Password}
+	files := []*contents{d.decode(cert)}
+	if key != nil {
+		files = append(files, d.decode(*key))
+	}
+	certFile, keyFile := files[0], files[len(files)-1]
+	var certs []*x509.Certificate
+	for _, c := range files {
+		certs = append(certs, c.certs...)
+	}
+	for _, c := range files {
+		if fault := c.flaw(); fault != nil {
+			return Found{Fault: fault.about(likelyLeaf(certFile.certs)...)}
+		}
+	}
+	switch {
+	case len(certFile.certs) == 0 && len(certFile.keys) > 0 && len(keyFile.certs) > 0:
+		return Found{Fault: faultf(Unreadable, "%s holds a key and %s a certificate; swap them", certFile.name, keyFile.name)}
+	case len(certFile.certs) == 0:
+		return Found{Fault: certFile.lacks("certificate", "name the file that holds it")}
+	case len(keyFile.keys) == 0:
+		return Found{Fault: keyFile.lacks("private key", "name the file that holds it in keyFile").about(likelyLeaf(certFile.certs)...)}
+	}
+	matches := certFile.match(keyFile.keys, want)
+	if len(matches) == 0 {
+		leaf := likelyLeaf(certFile.certs)
+		return Found{Fault: faultf(Mismatched, "the key in %s does not match %s (serial %s); write the other half of the pair",
+			keyFile.name, certFile.name, pki.Serial(leaf[0])).about(leaf...)}
+	}
+	if narrowed := narrow(matches, want); len(narrowed) > 1 {
+		return Found{Fault: ambiguous(certFile.name, narrowed, "keep one"), Recheck: NextDate(certs, want.Now)}
+	} else if len(narrowed) == 1 {
+		matches = narrowed
+	}
+	found := matches[0].found(want)
+	found.Recheck = NextDate(certs, want.Now)
+	if keyFile != certFile {
+		found.Warnings = append(found.Warnings, abridge(keyFile.remarks)...)
+	}
+	return found
+}
+
+// flaw says why a file of a pair is not whole. Unlike a bundle, it needs each entry: any may be the intermediate.
+func (c *contents) flaw() *Fault {
+	switch {
+	case c.fault != nil:
+		return c.fault
+	case c.locked:
+		return faultf(Unreadable, "%s", strings.Join(abridge(c.damaged), "; "))
+	}
+	return nil
+}
+
+func (c *contents) lacks(what, fix string) *Fault {
+	if why := slices.Concat(c.damaged, c.remarks); len(why) > 0 {
+		return faultf(Unreadable, "%s holds no %s: %s", c.name, what, strings.Join(abridge(why), "; "))
+	}
+	return faultf(Incomplete, "%s holds no %s; %s", c.name, what, fix)
+}
+
+// likelyLeaf returns the certificate to name in a fault, when no key points to one.
+func likelyLeaf(certs []*x509.Certificate) []*x509.Certificate {
+	i := max(0, slices.IndexFunc(certs, func(c *x509.Certificate) bool { return !c.IsCA }))
+	return certs[i:min(i+1, len(certs))]
+}
+
+// candidate is a certificate whose key is at hand.
+type candidate struct {
+	file  *contents
+	chain []*x509.Certificate
+	key   crypto.Signer
+}
+
+// match returns a candidate for each key: the best of the file's certificates for it.
+func (c *contents) match(keys []crypto.Signer, want Want) []candidate {
+	var out []candidate
+	for _, key := range keys {
+		public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool })
+		var leaves, fit []*x509.Certificate
+		for _, cert := range c.certs {
+			if ok && public.Equal(cert.PublicKey) {
+				leaves = append(leaves, cert)
+				if wrongUsage([]*x509.Certificate{cert}, want.Role) == "" {
+					fit = append(fit, cert)
+				}
+			}
+		}
+		if len(fit) > 0 {
+			leaves = fit
+		}
+		if len(leaves) == 0 {
+			continue
+		}
+		leaf := best(leaves, want.Now)
+		if !slices.ContainsFunc(out, func(o candidate) bool { return o.chain[0].Equal(leaf) }) {
+			out = append(out, candidate{c, extend([]*x509.Certificate{leaf}, c.certs, want.Now), key})
+		}
+	}
+	return out
+}
+
+// narrow keeps the candidates that suit the role, and of those the ones that are plainly meant.
+func narrow(candidates []candidate, want Want) []candidate {
+	out := slices.DeleteFunc(slices.Clone(candidates), func(c candidate) bool { return wrongUsage(c.chain, want.Role) != "" })
+	for _, preferred := range []func(candidate) bool{
+		func(c candidate) bool { return !c.chain[0].IsCA },
+		func(c candidate) bool {
+			return want.Role != report.Signer && len(pki.Names(c.chain[0])) > 0 && c.chain[0].IsCA
+		},
+		func(c candidate) bool { return strings.HasSuffix(c.file.name, currentSuffix) },
+		func(c candidate) bool { return !want.Now.After(c.chain[0].NotAfter) },
+	} {
+		if slices.ContainsFunc(out, preferred) {
+			out = slices.DeleteFunc(out, func(c candidate) bool { return !preferred(c) })
+		}
+	}
+	return out
+}
+
+func ambiguous(where string, candidates []candidate, fix string) *Fault {
+	return faultf(Unreadable, "%s holds several pairs that would do: %s; %s", where, list(candidates), fix)
+}
+
+func list(candidates []candidate) string {
+	var names []string
+	for _, c := range candidates {
+		names = append(names, fmt.Sprintf("%s (%q, serial %s)", c.file.name, c.chain[0].Subject, pki.Serial(c.chain[0])))
+	}
+	return strings.Join(abridge(names), ", ")
+}
+
+func (c candidate) found(want Want) Found {
+	name, leaf := c.file.name, c.chain[0]
+	if fault := Unfit(name, c.chain, want.Role); fault != nil {
+		return Found{Fault: fault}
+	}
+	// A damaged block may be the intermediate, unless the chain reaches a root without it.
+	if len(c.file.damaged) > 0 && !slices.ContainsFunc(c.chain, SelfSigned) {
+		return Found{Fault: faultf(Incomplete, "%s", strings.Join(abridge(c.file.damaged), "; ")).about(c.chain...)}
+	}
+	pair, err := pki.NewPair(c.chain, c.key)
+	if err != nil {
+		return Found{Fault: faultf(Refused, "the key of %s is of a kind that is not supported; use RSA, ECDSA or Ed25519", name).about(c.chain...)}
+	}
+	warnings := slices.Concat(c.file.damaged, c.file.remarks)
+	for _, cert := range c.file.certs {
+		if !slices.ContainsFunc(c.chain, cert.Equal) {
+			warnings = append(warnings, fmt.Sprintf("%s: %q (serial %s) is not part of the chain of serial %s, and is not sent", name, cert.Subject, pki.Serial(cert), pki.Serial(leaf)))
+		}
+	}
+	if want.Role == report.Serving && len(pki.Names(leaf)) == 0 {
+		warnings = append(warnings, fmt.Sprintf("%s has no DNS or IP name, so Go callers such as the API server will refuse it; issue it with the names that they dial", name))
+	}
+	return Found{Pair: pair, Name: name, Warnings: abridge(warnings)}
+}

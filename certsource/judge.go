@@ -1,0 +1,214 @@
+package certsource
+
+import (
+	"bytes"
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/certshift/certshift/certsource/internal/parse"
+	"github.com/certshift/certshift/internal/pki"
+	"github.com/certshift/certshift/internal/report"
+)
+
+// The reasons of report.HeldBack that depend on more than a pair's files.
+const (
+	expired     = "expired"
+	notYetValid = "not_yet_valid"
+	untrusted   = "untrusted"
+)
+
+const (
+	// lastCall is how long before the current certificate expires a doubtful but valid one takes over.
+	lastCall = time.Second
+	// chainWait is how long a chain that has lost an intermediate must be still, if it was written in place.
+	chainWait = 5 * time.Second
+)
+
+// decide returns the pair to use and when to decide again, and notes what is held back. It needs the lock.
+func (k *Keeper) decide(now time.Time) (use *entry, wake time.Time) {
+	use, fault := k.current, k.offer.Fault
+	var offered *entry
+	if k.offer.Pair != nil && !k.current.is(k.offer.Pair) {
+		offered = k.earlier
+		if fault, wake = k.judge(offered.pair, now); fault == nil {
+			use = offered
+		}
+	}
+	others := []*entry{k.earlier}
+	if k.offer.spare != nil {
+		others = append(others, &entry{pair: k.offer.spare, noticed: k.offer.noticed})
+	}
+	for _, e := range append(others, k.current) {
+		if e == nil {
+			continue
+		}
+		wake = earliest(wake, parse.NextDate(e.pair.Chain, now))
+		if _, refused := k.refused[e.pair.ID()]; !refused && (use == nil || !use.pair.ValidAt(now) && outlasts(e.pair, use.pair, now)) {
+			use = e
+		}
+	}
+	if use != nil && use != k.current {
+		if use == offered {
+			fault = nil
+		}
+		if k.heldID == use.pair.ID() && k.held != nil {
+			use.noticed = now
+		}
+		use.losses = k.losses(use.pair)
+	}
+	k.hold(fault, use, now)
+	return use, wake
+}
+
+// judge says why next should not replace the current pair, and until when if time alone will change that.
+func (k *Keeper) judge(next *pki.Pair, now time.Time) (fault *parse.Fault, until time.Time) {
+	if why, refused := k.refused[next.ID()]; refused {
+		return faultOf(next, parse.Refused, "was refused by Envoy: %s", why), until
+	}
+	if fault := outOfDate(next, now); fault != nil {
+		return fault, until
+	}
+	if k.current == nil || !k.current.pair.ValidAt(now) {
+		return nil, until
+	}
+	current := k.current.pair
+	if k.role != report.Signer && next.Leaf().IsCA && !current.Leaf().IsCA &&
+		(len(pki.Names(next.Leaf())) == 0 || parse.Issued(next.Leaf(), current.Leaf())) {
+		return faultOf(next, parse.WrongUsage, "is a CA's own certificate; write the leaf and its key"), until
+	}
+	_, end := pki.Validity(current.Chain)
+	if end = end.Add(-lastCall); !now.Before(end) {
+		return nil, until
+	}
+	if issuer := lostIssuer(current, next); issuer != nil && len(next.Chain) == 1 && !k.vouchedFor(next, now) {
+		return faultOf(next, parse.Incomplete, "lacks its intermediate %q, which is served now; add that after the leaf", issuer.Subject), end
+	}
+	if fault, until = k.awaitTrust(current, next, now); fault != nil {
+		until = earliest(until, end)
+	}
+	return fault, until
+}
+
+func outOfDate(p *pki.Pair, now time.Time) *parse.Fault {
+	which := func(c *x509.Certificate) string {
+		if c == p.Leaf() {
+			return ""
+		}
+		return fmt.Sprintf("has the CA %q in its chain, which ", c.Subject)
+	}
+	for _, c := range p.Chain {
+		if now.After(c.NotAfter) {
+			return faultOf(p, expired, "%sexpired at %s; renew it", which(c), stamp(c.NotAfter))
+		}
+	}
+	from, _ := pki.Validity(p.Chain)
+	for _, c := range p.Chain {
+		if now.Before(from) && c.NotBefore.Equal(from) {
+			return faultOf(p, notYetValid, "%sis not valid until %s; wait, or check the clocks", which(c), stamp(from))
+		}
+	}
+	return nil
+}
+
+func outlasts(a, b *pki.Pair, now time.Time) bool {
+	aFrom, aUntil := pki.Validity(a.Chain)
+	bFrom, bUntil := pki.Validity(b.Chain)
+	return parse.CompareDates(aFrom, aUntil, bFrom, bUntil, now) > 0
+}
+
+// lostIssuer returns the intermediate in the current chain that the next one needs and does not have.
+func lostIssuer(current, next *pki.Pair) *x509.Certificate {
+	top := next.Chain[len(next.Chain)-1]
+	for _, c := range current.Chain[1:] {
+		if !parse.SelfSigned(c) && !parse.SelfSigned(top) && parse.Issued(c, top) {
+			return c
+		}
+	}
+	return nil
+}
+
+// doubt returns for how long files must be still before their chain counts as whole. That is 0 if it plainly is, or
+// if there is no working certificate to protect. The bytes alone cannot tell a leaf from a new root from one whose
+// new intermediate is still to be written.
+func (k *Keeper) doubt(found parse.Found) time.Duration {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now, next := time.Now(), found.Pair
+	if k.current == nil || !k.current.pair.ValidAt(now) || k.current.is(next) || slices.ContainsFunc(next.Chain, parse.SelfSigned) {
+		return 0
+	}
+	current := k.current.pair
+	top, currentTop := next.Chain[len(next.Chain)-1], current.Chain[len(current.Chain)-1]
+	beside := func(root *x509.Certificate) bool { return parse.Issued(root, top) }
+	switch {
+	case bytes.Equal(top.RawIssuer, currentTop.RawIssuer), slices.ContainsFunc(found.Roots, beside), k.vouchedFor(next, now):
+		return 0
+	case len(next.Chain) == 1 && lostIssuer(current, next) != nil:
+		return settleTime // judge holds it after that; this only keeps a short pause out of the log
+	case intermediates(next) < intermediates(current):
+		return chainWait
+	}
+	return settleTime
+}
+
+func intermediates(p *pki.Pair) (n int) {
+	for _, c := range p.Chain[1:] {
+		if !parse.SelfSigned(c) {
+			n++
+		}
+	}
+	return n
+}
+
+func unfinished(found parse.Found) *parse.Fault {
+	return faultOf(found.Pair, parse.Incomplete, "in %s may lack an intermediate that is still to be written; it is taken if none comes in a few seconds", found.Name)
+}
+
+// losses says what callers or upstreams may miss in next.
+func (k *Keeper) losses(next *pki.Pair) (warnings []string) {
+	if k.current == nil {
+		return nil
+	}
+	was, is := k.current.pair.Leaf(), next.Leaf()
+	names := pki.Names(is)
+	dropped := slices.DeleteFunc(pki.Names(was), func(name string) bool { return slices.Contains(names, name) || is.VerifyHostname(name) == nil })
+	if len(dropped) > 0 {
+		warnings = append(warnings, fmt.Sprintf("serial %s drops the names %q, which serial %s had", pki.Serial(is), dropped, pki.Serial(was)))
+	}
+	// To Kubernetes, the common name is the user and the organizations are the groups.
+	lostGroup := slices.ContainsFunc(was.Subject.Organization, func(o string) bool { return !slices.Contains(is.Subject.Organization, o) })
+	if k.role == report.Client && (was.Subject.CommonName != is.Subject.CommonName || lostGroup) {
+		warnings = append(warnings, fmt.Sprintf("serial %s has the subject %q, where serial %s had %q", pki.Serial(is), is.Subject, pki.Serial(was), was.Subject))
+	}
+	if intermediates(next) < intermediates(k.current.pair) {
+		warnings = append(warnings, fmt.Sprintf("serial %s comes with fewer intermediates than serial %s; peers must trust %q itself",
+			pki.Serial(is), pki.Serial(was), next.Chain[len(next.Chain)-1].Issuer))
+	}
+	return warnings
+}
+
+// hold keeps the record of what is held back, and since when.
+func (k *Keeper) hold(fault *parse.Fault, use *entry, now time.Time) {
+	if fault == nil {
+		k.held, k.heldID = nil, ""
+		return
+	}
+	id, message := k.offer.Pair.ID(), fault.Message
+	if use != nil {
+		_, until := pki.Validity(use.pair.Chain)
+		// A date, not a countdown, so that the message changes only when the facts do.
+		message = fmt.Sprintf("%s; keeping serial %s, which ends at %s", strings.TrimSuffix(message, "."), pki.Serial(use.pair.Leaf()), stamp(until))
+	}
+	since := now
+	if k.held != nil && k.held.Reason == fault.Reason && k.heldID == id {
+		since = k.held.Since
+	}
+	k.held, k.heldID = &report.HeldBack{Reason: fault.Reason, Message: message, Since: since, Certificate: report.Describe(fault.Chain...)}, id
+}
+
+func faultOf(p *pki.Pair, reason, format string, args ...any) *parse.Fault {
+	return &parse.Fault{Reason: reason, Message: "serial " + pki.Serial(p.Leaf()) + " " + fmt.Sprintf(format, args...), Chain: p.Chain}
+}

@@ -1,0 +1,222 @@
+package certsource
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/certshift/certshift/certsource/internal/parse"
+	"github.com/certshift/certshift/internal/pki"
+	"github.com/certshift/certshift/internal/report"
+)
+
+const maxRefused = 64
+
+// Keeper follows one certificate's source, and knows which certificate should be in use.
+type Keeper struct {
+	role   report.Role
+	cancel context.CancelFunc
+	signal *signal
+	alarm  *alarm
+	state  *state
+	source source
+
+	mu        sync.Mutex
+	offer     offer  // what the source holds now
+	earlier   *entry // the last pair that it held, if it holds none now
+	chosen    *entry // the last that Choose returned
+	current   *entry // the last that was confirmed, or the one from the state folder
+	confirmed bool   // current is in use, and not merely stored
+	refused   map[string]string
+	refusals  []string // the keys of refused, oldest first
+	trustedBy []*gate
+	held      *report.HeldBack
+	heldID    string
+}
+
+// offer is what a source holds: a pair, a fault, or so far nothing.
+type offer struct {
+	parse.Found
+	noticed time.Time
+	fromAPI bool      // a Secret's volume may be behind it
+	spare   *pki.Pair // of use only if nothing else is valid
+}
+
+// entry is a pair with what is known of it.
+type entry struct {
+	pair     *pki.Pair
+	noticed  time.Time
+	fromAPI  bool
+	warnings []string // on its files
+	losses   []string // what it lacks that the pair before it had
+}
+
+// Choice is what should be in use at some time.
+type Choice struct {
+	// Pair is nil if there is nothing to use. It is outside its dates only when nothing else is within them.
+	Pair *pki.Pair
+	// Noticed is when Pair was read or, if it had to wait, when it became the one to use.
+	Noticed time.Time
+	// Warnings are about Pair.
+	Warnings []string
+	// HeldBack says why what the source holds is not Pair.
+	HeldBack *report.HeldBack
+}
+
+// Choose returns what should be in use at now. It does no I/O.
+func (k *Keeper) Choose(now time.Time) Choice {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	use, wake := k.decide(now)
+	k.alarm.set(wake)
+	k.chosen = use
+	choice := Choice{HeldBack: k.heldBack()}
+	if use != nil {
+		choice.Pair, choice.Noticed, choice.Warnings = use.pair, use.noticed, use.allWarnings(now)
+	}
+	return choice
+}
+
+// Confirm records that a pair is in use. It is the current one from now on, and is stored in the background.
+func (k *Keeper) Confirm(p *pki.Pair) {
+	if p == nil {
+		return
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	switch {
+	case k.current.is(p):
+	case k.chosen.is(p):
+		k.current = k.chosen
+	case k.earlier.is(p):
+		k.current = k.earlier
+	default:
+		k.current = &entry{pair: p, noticed: time.Now(), fromAPI: k.offer.fromAPI}
+	}
+	k.confirmed = true
+	k.state.save(p, k.current.fromAPI)
+	// What else is on offer was judged against the pair before.
+	use, wake := k.decide(time.Now())
+	k.alarm.set(wake)
+	if !use.is(p) {
+		k.signal.raise()
+	}
+}
+
+// Refuse records that a pair could not be put in use. It is not chosen again.
+func (k *Keeper) Refuse(p *pki.Pair, why error) {
+	if p == nil {
+		return
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if _, known := k.refused[p.ID()]; !known {
+		if k.refusals = append(k.refusals, p.ID()); len(k.refusals) > maxRefused {
+			delete(k.refused, k.refusals[0])
+			k.refusals = k.refusals[1:]
+		}
+		k.signal.raise()
+	}
+	k.refused[p.ID()] = fmt.Sprint(why)
+	if k.current.is(p) {
+		k.current, k.confirmed = nil, false
+	}
+}
+
+// SetTrustedBy names the bundles that must all trust a new certificate before it replaces a valid one.
+func (k *Keeper) SetTrustedBy(bundles []*Trust) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if slices.EqualFunc(k.trustedBy, bundles, func(g *gate, t *Trust) bool { return g.trust == t }) {
+		return
+	}
+	for _, g := range k.trustedBy {
+		g.trust.follow(k.signal, false)
+	}
+	k.trustedBy = nil
+	for _, t := range bundles {
+		t.follow(k.signal, true)
+		k.trustedBy = append(k.trustedBy, &gate{trust: t})
+	}
+	if k.current != nil && k.offer.Pair != nil && !k.current.is(k.offer.Pair) {
+		k.signal.raise()
+	}
+}
+
+// Report describes the confirmed certificate, what is held back, and the source.
+func (k *Keeper) Report() report.Holding {
+	out := report.Holding{Source: k.source.report()}
+	now := time.Now()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	use, _ := k.decide(now)
+	if k.confirmed {
+		use, out.Certificate = k.current, describe(k.current.pair)
+	}
+	if use != nil {
+		out.Warnings = use.allWarnings(now)
+	}
+	out.Warnings = append(out.Warnings, k.state.warnings()...)
+	out.HeldBack = k.heldBack()
+	if k.offer.Fault != nil && out.Source.Error == "" {
+		out.Source.Error = k.offer.Fault.Message
+	}
+	return out
+}
+
+// Close stops the source, and waits for the current pair to be stored.
+func (k *Keeper) Close() {
+	k.cancel()
+	k.SetTrustedBy(nil)
+	k.state.flush()
+}
+
+// take is how a source hands over what it holds.
+func (k *Keeper) take(next offer) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	last := k.offer
+	if next.Pair != nil && next.Pair.ID() == last.Pair.ID() {
+		next.Pair, next.noticed = last.Pair, last.noticed
+	}
+	k.offer = next
+	if next.Pair != nil && !k.earlier.is(next.Pair) {
+		k.earlier = &entry{pair: next.Pair, noticed: next.noticed}
+	}
+	for _, e := range []*entry{k.earlier, k.current} {
+		if e.is(next.Pair) {
+			e.warnings, e.fromAPI = next.Warnings, next.fromAPI
+		}
+	}
+	if k.confirmed {
+		k.state.save(k.current.pair, k.current.fromAPI)
+	}
+	if next.Pair != last.Pair || next.spare.ID() != last.spare.ID() || !slices.Equal(next.Warnings, last.Warnings) || !sameFault(next.Fault, last.Fault) {
+		k.signal.raise()
+	}
+}
+
+func (k *Keeper) heldBack() *report.HeldBack {
+	if k.held == nil {
+		return nil
+	}
+	held := *k.held
+	return &held
+}
+
+func sameFault(a, b *parse.Fault) bool {
+	return a == b || a != nil && b != nil && a.Message == b.Message && slices.EqualFunc(a.Chain, b.Chain, (*x509.Certificate).Equal)
+}
+
+func (e *entry) is(p *pki.Pair) bool { return e != nil && p != nil && e.pair.ID() == p.ID() }
+
+func (e *entry) allWarnings(now time.Time) []string {
+	warnings := slices.Concat(e.losses, e.warnings)
+	if fault := outOfDate(e.pair, now); fault != nil {
+		warnings = append(warnings, fault.Message+"; it is in use because nothing better is at hand")
+	}
+	return warnings
+}

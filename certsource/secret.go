@@ -1,0 +1,211 @@
+package certsource
+
+import (
+	"context"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/certshift/certshift/certsource/internal/apiwatch"
+	"github.com/certshift/certshift/certsource/internal/parse"
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/pki"
+	"github.com/certshift/certshift/internal/report"
+)
+
+const maxSuperseded = 256
+
+func secretRef(namespace, name string) apiwatch.Ref {
+	return apiwatch.Ref{Resource: "secrets", Namespace: namespaceOr(namespace), Name: name}
+}
+
+func secretData(s *corev1.Secret) map[string][]byte { return s.Data }
+
+// secretBundle follows CAs or CRLs in a Secret.
+func secretBundle(ctx context.Context, h *Hub, t *Trust, spec config.ObjectKey) source {
+	return follow(ctx, h, keyedBundle(t, "secret", spec), secretRef(spec.Namespace, spec.Name), secretData)
+}
+
+// secret follows a pair in a Secret through the API, and in its volume while the API does not give it. The volume
+// lags by a minute or more, so it counts only once it is known not to be behind what the API gave.
+type secret struct {
+	keeper  *Keeper
+	spec    config.SecretPair
+	name    string
+	offline bool
+	alarm   *alarm
+	api     *object
+	volume  source // nil without a fallbackDir
+
+	mu         sync.Mutex
+	answered   bool
+	data       map[string][]byte // nil while the API gives nothing
+	apiErr     error             // why it gives nothing, or has no watch
+	missing    bool
+	fromAPI    offer
+	fromVolume offer
+	ahead      *offer    // the last pair from the API, until the volume has caught up with it
+	lost       time.Time // when the API stopped giving it
+	superseded []string  // the pairs that came before ahead
+	note       string
+	usesVolume bool
+}
+
+func secretPair(ctx context.Context, h *Hub, k *Keeper, spec config.SecretPair) source {
+	s := &secret{keeper: k, spec: spec, name: objectName("secret", spec.Namespace, spec.Name), offline: h.offline()}
+	s.alarm = newAlarm(ctx, h, func() { s.change(s.decode) })
+	if k.current != nil && k.current.fromAPI {
+		s.ahead = &offer{Found: parse.Found{Pair: k.current.pair}, noticed: k.current.noticed, fromAPI: true}
+	}
+	deliver := func(o offer) { s.change(func() { s.fromVolume = o }) }
+	switch {
+	case spec.FallbackDir == "":
+	case spec.CertKey == "":
+		s.volume = dirPair(ctx, h, k, spec.FallbackDir, "", deliver)
+	default:
+		files := config.Certificate{CertFile: filepath.Join(spec.FallbackDir, spec.CertKey)}
+		if spec.KeyKey != "" {
+			files.KeyFile = filepath.Join(spec.FallbackDir, spec.KeyKey)
+		}
+		s.volume = filePair(ctx, h, k, files, deliver)
+	}
+	s.mu.Lock()
+	s.lost = time.Now()
+	s.mu.Unlock()
+	s.api = follow(ctx, h, &object{name: s.name, optional: s.volume != nil, update: s.update}, secretRef(spec.Namespace, spec.Name), secretData)
+	return s
+}
+
+func (s *secret) update(event objectEvent) {
+	s.change(func() {
+		if s.data != nil {
+			s.lost = time.Now()
+		}
+		// Only the kind of a fault is news, since the text of a network error differs on each try.
+		if s.answered && (s.apiErr == nil) != (event.err == nil) || !s.answered {
+			s.keeper.signal.raise()
+		}
+		s.answered, s.data, s.apiErr = true, event.files, event.err
+		if s.missing = event.read && event.files == nil; s.missing {
+			s.apiErr = absent(s.name)
+		}
+		if s.data != nil {
+			s.decode()
+		}
+	})
+}
+
+func (s *secret) decode() {
+	if s.data == nil {
+		return
+	}
+	want := parse.Want{Role: s.keeper.role, Now: time.Now()}
+	var found parse.Found
+	switch {
+	case s.spec.CertKey == "":
+		data := maps.Clone(s.data)
+		keep := parse.Relevant(slices.Collect(maps.Keys(data)))
+		maps.DeleteFunc(data, func(key string, _ []byte) bool { return !slices.Contains(keep, key) })
+		found = parse.Detect(want, s.name, asFiles(s.name, data))
+	case s.spec.KeyKey == "" || s.spec.KeyKey == s.spec.CertKey:
+		found = parse.Pair(want, keyFile(s.name, s.data, s.spec.CertKey), nil)
+	default:
+		key := keyFile(s.name, s.data, s.spec.KeyKey)
+		found = parse.Pair(want, keyFile(s.name, s.data, s.spec.CertKey), &key)
+	}
+	s.alarm.set(found.Recheck)
+	if found.Pair != nil && found.Pair.ID() != s.fromAPI.Pair.ID() {
+		for _, old := range []*pki.Pair{s.fromAPI.Pair, s.fromVolume.Pair} {
+			if old != nil && !slices.Contains(s.superseded, old.ID()) {
+				s.superseded = append(s.superseded[max(0, len(s.superseded)-maxSuperseded):], old.ID())
+			}
+		}
+	}
+	s.fromAPI = offer{Found: found, noticed: want.Now, fromAPI: true}
+	if found.Pair != nil {
+		ahead := s.fromAPI
+		s.ahead = &ahead
+	}
+}
+
+// change applies an edit to what is known, and then offers the Keeper whatever is newest.
+func (s *secret) change(edit func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	edit()
+	volume := s.fromVolume
+	if s.ahead != nil && volume.Pair != nil && (volume.Pair.ID() == s.ahead.Pair.ID() || s.data == nil && s.overtaken()) {
+		s.ahead, s.superseded = nil, nil
+	}
+	next := offer{}
+	s.usesVolume, s.note = false, ""
+	switch {
+	case s.data != nil:
+		next = s.fromAPI
+		next.fromAPI = s.ahead != nil
+	case s.ahead != nil:
+		if next = *s.ahead; s.volume != nil {
+			s.note = "the volume is behind what the API last gave"
+		}
+	case volume.Pair != nil:
+		next, s.usesVolume = volume, true
+	case s.apiErr != nil:
+		if next.Fault = unreadable(s.apiErr); volume.Fault != nil && !s.missing {
+			next, s.usesVolume = volume, true
+		}
+	}
+	if next.spare == nil && next.Pair.ID() != volume.Pair.ID() {
+		next.spare = volume.Pair
+	}
+	s.keeper.take(next)
+}
+
+// overtaken reports whether the volume holds a later pair than the API last gave. Dates alone cannot say: they are
+// in whole seconds, and some issuers always use the same start.
+func (s *secret) overtaken() bool {
+	volume := s.fromVolume
+	if slices.Contains(s.superseded, volume.Pair.ID()) {
+		return false
+	}
+	order := volume.Pair.Leaf().NotBefore.Compare(s.ahead.Pair.Leaf().NotBefore)
+	return order > 0 || order == 0 && !s.lost.IsZero() && volume.noticed.After(s.lost)
+}
+
+func (s *secret) report() report.Source {
+	out := s.api.report()
+	var volume report.Source
+	if s.volume != nil {
+		volume = s.volume.report()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	why := out.Note
+	if s.apiErr != nil {
+		why = s.apiErr.Error()
+	}
+	if s.usesVolume {
+		volume.Name, volume.Note = s.name, joinNotes("read from its volume "+s.spec.FallbackDir+", not from the API", why, volume.Note)
+		out = volume
+	} else {
+		out.Note = joinNotes(out.Note, s.note)
+	}
+	// With a volume to read, having no access to the API is the usual case and no fault.
+	if s.apiErr != nil && (s.missing || !s.usesVolume) {
+		out.Error = why
+	}
+	return out
+}
+
+func joinNotes(notes ...string) (joined string) {
+	for _, note := range notes {
+		if joined != "" && note != "" {
+			joined += "; "
+		}
+		joined += note
+	}
+	return joined
+}

@@ -1,0 +1,213 @@
+package certsource
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/certshift/certshift/certsource/internal/parse"
+	"github.com/certshift/certshift/internal/atomicfile"
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/filewatch"
+	"github.com/certshift/certshift/internal/pki"
+	"github.com/certshift/certshift/internal/report"
+)
+
+const (
+	stateVersion = 1
+	stateRetry   = 10 * time.Second
+	// stateFlush bounds the wait for a disk that hangs, at shutdown.
+	stateFlush = 5 * time.Second
+)
+
+// stored is the format of LISTENER.ROLE.json in the state folder.
+type stored struct {
+	Version int    `json:"version"`
+	Source  string `json:"source"` // from origin
+	FromAPI bool   `json:"fromAPI,omitempty"`
+	Chain   string `json:"chain"`
+	Key     string `json:"key"`
+}
+
+// origin names a source by all that decides which pair it gives. Stored files hold the result, so it must not change.
+func origin(spec config.Certificate) string {
+	switch {
+	case spec.Secret != nil:
+		return fmt.Sprintf("secret %q %q %q %q", namespaceOr(spec.Secret.Namespace), spec.Secret.Name, spec.Secret.CertKey, spec.Secret.KeyKey)
+	case spec.CSR != nil:
+		return fmt.Sprintf("csr %q %q %q %q %q", spec.CSR.SignerName, spec.CSR.CommonName, spec.CSR.Organizations, spec.CSR.DNSNames, spec.CSR.IPAddresses)
+	case spec.Dir != "":
+		return fmt.Sprintf("dir %q", spec.Dir)
+	}
+	return fmt.Sprintf("file %q", spec.CertFile)
+}
+
+// state keeps one Keeper's current pair in the state folder. Its failures are warnings.
+type state struct {
+	hub     *Hub
+	log     klog.Logger
+	path    string // "" if there is no state folder
+	origin  string
+	role    report.Role
+	retry   *alarm
+	changed func()
+
+	mu           sync.Mutex
+	want, onDisk record
+	busy         chan struct{} // closed when the writer stops; nil if there is none
+	problem      string
+}
+
+type record struct {
+	pair    *pki.Pair
+	fromAPI bool
+}
+
+func (r record) equal(other record) bool {
+	return r.pair.ID() == other.pair.ID() && r.fromAPI == other.fromAPI
+}
+
+func newState(ctx context.Context, h *Hub, listener string, role report.Role, spec config.Certificate, changed func()) *state {
+	s := &state{hub: h, log: klog.FromContext(ctx), origin: origin(spec), role: role, changed: changed}
+	s.retry = newAlarm(ctx, h, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.startWriter()
+	})
+	if h.options.StateDir != "" {
+		s.path = filepath.Join(h.options.StateDir, stateName(listener, role)+".json")
+	}
+	return s
+}
+
+func stateName(listener string, role report.Role) string {
+	return url.PathEscape(listener) + "." + string(role)
+}
+
+// load returns the stored pair, if it came from the same source.
+func (s *state) load() *entry {
+	if s.path == "" {
+		return nil
+	}
+	data, err := filewatch.ReadFile(s.path)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		return nil
+	}
+	var file stored
+	switch {
+	case err != nil:
+	case json.Unmarshal(data, &file) != nil:
+		err = fmt.Errorf("%s is damaged", s.path)
+	case file.Version != stateVersion:
+		err = fmt.Errorf("%s has format version %d, and this certshift reads version %d", s.path, file.Version, stateVersion)
+	case file.Source != s.origin:
+		s.log.Info("Stored certificate is from another source, and is not used", "path", s.path)
+		return nil
+	default:
+		found := parse.Pair(parse.Want{Role: s.role, Now: time.Now()}, parse.File{Name: s.path, Data: []byte(file.Chain + file.Key)}, nil)
+		if found.Fault == nil {
+			s.onDisk = record{found.Pair, file.FromAPI}
+			s.want = s.onDisk
+			return &entry{pair: found.Pair, noticed: time.Now(), fromAPI: file.FromAPI}
+		}
+		err = faultError(found.Fault)
+	}
+	s.problem = fmt.Sprintf("the stored certificate is not used, and the next one in use replaces it: %v", err)
+	s.log.Error(err, "Stored certificate cannot be read")
+	return nil
+}
+
+// save returns at once. Of pairs that come faster than the disk takes them, only the last is written.
+func (s *state) save(p *pki.Pair, fromAPI bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if next := (record{p, fromAPI}); s.path != "" && !s.hub.offline() && !next.equal(s.want) {
+		s.want = next
+		s.startWriter()
+	}
+}
+
+func (s *state) startWriter() {
+	if s.busy == nil {
+		s.busy = make(chan struct{})
+		go s.writeAll()
+	}
+}
+
+func (s *state) writeAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for tried := s.onDisk; !s.want.equal(tried); {
+		tried = s.want
+		s.mu.Unlock()
+		err := s.write(tried)
+		s.mu.Lock()
+		problem := ""
+		if err == nil {
+			s.onDisk = tried
+		} else {
+			problem = fmt.Sprintf("the certificate in use is not stored in %s, and will not survive a restart: %v; make the state folder writable, or free some space", s.path, rootCause(err))
+			s.retry.set(time.Now().Add(stateRetry))
+		}
+		if problem != s.problem {
+			if s.problem = problem; err != nil {
+				s.log.Error(err, "Certificate cannot be stored")
+			}
+			s.changed()
+		}
+	}
+	close(s.busy)
+	s.busy = nil
+}
+
+func (s *state) write(r record) error {
+	s.hub.writing <- struct{}{}
+	defer func() { <-s.hub.writing }()
+	data, err := json.MarshalIndent(stored{stateVersion, s.origin, r.fromAPI, string(r.pair.ChainPEM()), string(r.pair.KeyPEM())}, "", "  ")
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(s.path), 0o700); err != nil {
+		return err
+	}
+	return atomicfile.Write(s.path, append(data, '\n'), 0o600)
+}
+
+func (s *state) flush() {
+	s.mu.Lock()
+	busy := s.busy
+	s.mu.Unlock()
+	if busy != nil {
+		select {
+		case <-busy:
+		case <-time.After(stateFlush):
+		}
+	}
+}
+
+func (s *state) warnings() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.problem == "" {
+		return nil
+	}
+	return []string{s.problem}
+}
+
+// rootCause leaves out the name of the temporary file, which differs on each try.
+func rootCause(err error) error {
+	if errno := new(syscall.Errno); errors.As(err, errno) {
+		return *errno
+	}
+	return err
+}

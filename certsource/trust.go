@@ -1,0 +1,274 @@
+package certsource
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/certshift/certshift/certsource/internal/parse"
+	"github.com/certshift/certshift/internal/pki"
+	"github.com/certshift/certshift/internal/report"
+)
+
+const maxDateWarnings = 8
+
+// Trust follows one source of CAs or CRLs, and keeps its last good content.
+type Trust struct {
+	role   report.Role
+	name   string
+	log    klog.Logger
+	cancel context.CancelFunc
+	signal *signal
+	alarm  *alarm
+	source source
+
+	mu        sync.Mutex
+	bundle    *pki.Bundle
+	parts     *[]part // replaced whole, so that the pointer shows a change
+	fault     string
+	remarks   []string // on the content
+	warnings  []string // the remarks, and what the date adds
+	followers map[*signal]bool
+}
+
+// part is what one caller trusts. Each webhook of a configuration has a caBundle of its own; other sources have one part.
+type part struct {
+	name  string
+	certs []*x509.Certificate
+	since map[string]time.Time // when each certificate came, by its DER
+}
+
+// Bundle returns the last good content, or nil if there has been none. The pointer changes only with the content.
+// It is empty, and then trusts nobody, only if its source marks every CA in it as distrusted.
+func (t *Trust) Bundle() *pki.Bundle {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.bundle
+}
+
+// Report describes the content and the source.
+func (t *Trust) Report() report.Bundle {
+	out := report.Bundle{Role: t.role, Source: t.source.report()}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	out.Warnings = slices.Clone(t.warnings)
+	if out.Source.Error == "" {
+		out.Source.Error = t.fault
+	}
+	if t.bundle != nil {
+		for _, c := range t.bundle.Certificates {
+			out.Certificates = append(out.Certificates, *report.Describe(c))
+		}
+		for _, list := range t.bundle.CRLs {
+			out.CRLs = append(out.CRLs, report.RevocationList{Issuer: list.Issuer.String(), Revoked: len(list.RevokedCertificateEntries), NextUpdate: list.NextUpdate})
+		}
+	}
+	return out
+}
+
+// Close stops the source.
+func (t *Trust) Close() { t.cancel() }
+
+// take is how a source hands over what it holds, by the name of each part.
+func (t *Trust) take(parts map[string]parse.Entries) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	names := slices.Sorted(maps.Keys(parts))
+	var next pki.Bundle
+	var remarks []string
+	var fault *parse.Fault
+	damaged := false
+	for _, name := range names {
+		entries := parts[name]
+		if fault == nil {
+			fault = entries.Fault
+		}
+		next.Certificates, next.CRLs = append(next.Certificates, entries.Certificates...), append(next.CRLs, entries.CRLs...)
+		remarks, damaged = append(remarks, entries.Warnings...), damaged || entries.Damaged
+	}
+	// With nothing to fall back on, some CAs are better than none. Some CRLs are not: they would let revoked callers in.
+	if fault == nil || t.bundle == nil && len(next.Certificates) > 0 {
+		if damaged && t.bundle != nil {
+			for _, list := range missingCRLs(t.bundle, &next) {
+				next.CRLs = append(next.CRLs, list)
+				remarks = append(remarks, fmt.Sprintf("%s: the damaged entry may be the CRL of %q, so the last good one stays in force", t.name, list.Issuer))
+			}
+		}
+		t.remarks = remarks
+		t.adopt(&next, names, parts)
+	}
+	t.setFault(fault, true)
+	t.reviewLocked()
+}
+
+// fail records that the source has nothing to give. It logs that unless the source has.
+func (t *Trust) fail(err error, log bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.setFault(unreadable(err), log)
+}
+
+func (t *Trust) setFault(fault *parse.Fault, log bool) {
+	message := ""
+	if fault != nil {
+		if message = fault.Message; t.bundle != nil {
+			message += "; the last good content stays in force"
+		}
+	}
+	switch {
+	case message == t.fault:
+		return
+	case !log:
+	case fault != nil:
+		t.log.Error(errors.New(message), "Bundle cannot be read", "source", t.name)
+	default:
+		t.log.Info("Bundle can be read again", "source", t.name)
+	}
+	t.fault = message
+	t.raise()
+}
+
+func (t *Trust) adopt(next *pki.Bundle, names []string, entries map[string]parse.Entries) {
+	now := time.Now()
+	var before, after []part
+	if t.parts != nil {
+		before = *t.parts
+	}
+	same := t.parts != nil && len(before) == len(names)
+	for _, name := range names {
+		p, old := part{name: name, certs: entries[name].Certificates, since: map[string]time.Time{}}, part{}
+		if i := slices.IndexFunc(before, func(p part) bool { return p.name == name }); i >= 0 {
+			old = before[i]
+		}
+		for _, c := range p.certs {
+			p.since[string(c.Raw)] = earliest(old.since[string(c.Raw)], now)
+		}
+		same = same && maps.EqualFunc(old.since, p.since, time.Time.Equal)
+		after = append(after, p)
+	}
+	if !same {
+		t.parts = &after
+		t.raise()
+	}
+	seen := map[string]bool{}
+	next.Certificates = slices.DeleteFunc(next.Certificates, func(c *x509.Certificate) bool {
+		defer func() { seen[string(c.Raw)] = true }()
+		return seen[string(c.Raw)]
+	})
+	if t.bundle == nil || !maps.Equal(members(t.bundle), members(next)) {
+		t.bundle = next
+		t.raise()
+	}
+}
+
+// wouldLose reports whether next lacks a CA, or the CRL of an issuer, that is in force.
+func (t *Trust) wouldLose(next *pki.Bundle) bool {
+	bundle := t.Bundle()
+	if bundle == nil {
+		return false
+	}
+	kept := members(next)
+	return slices.ContainsFunc(bundle.Certificates, func(c *x509.Certificate) bool { return !kept[string(c.Raw)] }) || len(missingCRLs(bundle, next)) > 0
+}
+
+func members(b *pki.Bundle) map[string]bool {
+	set := map[string]bool{}
+	for _, c := range b.Certificates {
+		set[string(c.Raw)] = true
+	}
+	for _, list := range b.CRLs {
+		set[string(list.Raw)] = true
+	}
+	return set
+}
+
+// missingCRLs returns the lists of old whose issuer has none in next.
+func missingCRLs(old, next *pki.Bundle) []*x509.RevocationList {
+	issuers := map[[2]string]bool{}
+	for _, list := range next.CRLs {
+		issuers[[2]string{string(list.RawIssuer), string(list.AuthorityKeyId)}] = true
+	}
+	return slices.DeleteFunc(slices.Clone(old.CRLs), func(list *x509.RevocationList) bool {
+		return issuers[[2]string{string(list.RawIssuer), string(list.AuthorityKeyId)}]
+	})
+}
+
+func (t *Trust) review() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.reviewLocked()
+}
+
+// reviewLocked brings the warnings up to date, and logs the new ones.
+func (t *Trust) reviewLocked() {
+	if t.bundle == nil {
+		return
+	}
+	now := time.Now()
+	var dated []string
+	next := parse.NextDate(t.bundle.Certificates, now)
+	for _, c := range t.bundle.Certificates {
+		if now.After(c.NotAfter) {
+			dated = append(dated, fmt.Sprintf("%s: the CA %q expired at %s, and vouches for nobody; renew or remove it", t.name, c.Subject, stamp(c.NotAfter)))
+		}
+	}
+	for _, list := range t.bundle.CRLs {
+		if now.Before(list.NextUpdate) {
+			next = earliest(next, list.NextUpdate)
+		} else if !list.NextUpdate.IsZero() {
+			dated = append(dated, fmt.Sprintf("%s: the CRL of %q was due again at %s; it is still enforced, but publish a new one", t.name, list.Issuer, stamp(list.NextUpdate)))
+		}
+	}
+	if len(dated) > maxDateWarnings {
+		dated = append(dated[:maxDateWarnings], fmt.Sprintf("%s: %d more entries are past their date", t.name, len(dated)-maxDateWarnings))
+	}
+	t.alarm.set(next)
+	warnings := slices.Concat(t.remarks, dated)
+	for _, warning := range warnings {
+		if !slices.Contains(t.warnings, warning) {
+			t.log.Info("Bundle warning", "source", t.name, "detail", warning)
+		}
+	}
+	if !slices.Equal(warnings, t.warnings) {
+		t.warnings = warnings
+		t.raise()
+	}
+}
+
+func (t *Trust) raise() {
+	t.signal.raise()
+	for s := range t.followers {
+		s.raise()
+	}
+}
+
+func (t *Trust) follow(s *signal, on bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.followers[s] = true; !on {
+		delete(t.followers, s)
+	}
+}
+
+func (t *Trust) snapshot() *[]part {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.parts
+}
+
+// whyNot returns the fault, if any, as the end of a sentence.
+func (t *Trust) whyNot() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.fault == "" {
+		return ""
+	}
+	return ": " + t.fault
+}
