@@ -13,13 +13,27 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// In "[${NODE_IP}]" YAML would take the braces for its own, so private-use characters stand in for them while it parses.
 var (
+	// In "[${NODE_IP}]" YAML would take the braces for its own, so private-use characters stand in while it parses.
 	bareVariable   = regexp.MustCompile(`\$\{(\w+)\}`)
 	maskedVariable = regexp.MustCompile("\\$\uE000(\\w+)\uE001")
-	tabIndent      = regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`)
-	blankLine      = regexp.MustCompile(`(?m)^[ \t]+(#|$)`)
+
+	blankLine = regexp.MustCompile(`(?m)^[ \t]+(#|$)`)
+	// Text copied from a web page has no-break spaces in its layout: before a key, after its colon, and at the line's end.
+	layout = regexp.MustCompile(`(?m)^[ \x{a0}-]*(\w+:[ \x{a0}]+)?|\x{a0}[ \x{a0}]*$`)
 )
+
+// slips are causes of a syntax error that the parsers' own messages do not name.
+var slips = []struct {
+	pattern *regexp.Regexp
+	advice  string
+}{
+	{regexp.MustCompile("(?m)^ *```"), "this is a Markdown code fence; remove the lines with ```"},
+	{regexp.MustCompile(`(?m)^[ \t]*(//|/\*)`), "neither JSON nor YAML has comments of this kind; remove it, or start it with #"},
+	{regexp.MustCompile(`\x{a0}`), "this line has a no-break space (U+00A0); type a plain space in its place"},
+}
+
+var tabIndent = regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`)
 
 func unmask(text string) string {
 	if !strings.Contains(text, "\uE000") {
@@ -38,6 +52,9 @@ func parseDocument(data []byte) (*yaml.Node, error) {
 		reader := jsonReader{data: data, tokens: json.NewDecoder(bytes.NewReader(data)), line: 1}
 		reader.tokens.UseNumber()
 		return reader.node()
+	}
+	if noBreak := []byte("\u00a0"); bytes.Contains(data, noBreak) {
+		data = layout.ReplaceAllFunc(data, func(gap []byte) []byte { return bytes.ReplaceAll(gap, noBreak, []byte(" ")) })
 	}
 	if bytes.ContainsRune(data, '\t') {
 		// The YAML library refuses a tab even on a line that holds nothing else.
@@ -65,6 +82,11 @@ func parseDocument(data []byte) (*yaml.Node, error) {
 }
 
 func syntaxError(data []byte, err error) error {
+	for _, slip := range slips {
+		if at := slip.pattern.FindIndex(data); at != nil {
+			return fmt.Errorf("line %d: %s", lineAt(data, at[0]), slip.advice)
+		}
+	}
 	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
 		var syntax *json.SyntaxError
 		if errors.As(json.Unmarshal(data, new(json.RawMessage)), &syntax) {

@@ -131,17 +131,19 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, variant := range map[string]string{
-		"json":            string(compact),
-		"json with tabs":  "\t" + string(tabbed),
-		"json escapes":    strings.ReplaceAll(string(compact), "/", `\/`),
-		"crlf and bom":    "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"),
-		"utf-16":          wide,
-		"latin-1 comment": "# caf\xe9\n" + text,
-		"empty documents": "---\n# a template's header\n---\n" + text + "---\n# nothing\n",
-		"end marker":      text + "...\n",
-		"indented":        "    " + strings.ReplaceAll(text, "\n", "\n    "),
-		"tabs on blanks":  strings.ReplaceAll(text, "\n", "\n\t\n\t# note\n"),
-		"yes for true":    strings.ReplaceAll(text, "true", "yes"),
+		"json":              string(compact),
+		"json with tabs":    "\t" + string(tabbed),
+		"json escapes":      strings.ReplaceAll(string(compact), "/", `\/`),
+		"crlf and bom":      "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"),
+		"utf-16":            wide,
+		"latin-1 comment":   "# caf\xe9\n" + text,
+		"empty documents":   "---\n# a template's header\n---\n" + text + "---\n# nothing\n",
+		"end marker":        text + "...\n",
+		"indented":          "    " + strings.ReplaceAll(text, "\n", "\n    "),
+		"tabs on blanks":    strings.ReplaceAll(text, "\n", "\n\t\n\t# note\n"),
+		"no-break spaces":   strings.NewReplacer("\n  ", "\u00a0\n\u00a0 ", "name: web", "name:\u00a0web").Replace(text),
+		"number as a float": strings.Replace(text, "500", "500.0", 1),
+		"yes for true":      strings.ReplaceAll(text, "true", "yes"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			if diff := cmp.Diff(want, mustParse(t, variant)); diff != "" {

@@ -93,7 +93,7 @@ func setScalar(out reflect.Value, text string, lookupEnv func(string) (string, b
 	case out.Type() == reflect.TypeFor[Duration]():
 		return setDuration(out, strings.TrimSpace(text))
 	default:
-		number, err := strconv.ParseInt(strings.TrimSpace(text), 10, 32)
+		number, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimSpace(text), ".0"), 10, 32)
 		if err != nil {
 			return fmt.Errorf("%q is not a whole number below 2147483648; write digits only", text)
 		}

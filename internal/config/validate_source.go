@@ -26,7 +26,7 @@ func (v validator) oneOf(at field, names []string, set ...bool) {
 func (v validator) certificate(at field, c *Certificate) {
 	v.oneOf(at, []string{"certFile", "dir", "secret", "csr"}, c.CertFile != "", c.Dir != "", c.Secret != nil, c.CSR != nil)
 	v.forbid(at.dot("keyFile"), c.KeyFile != "" && c.CertFile == "" && (c.Dir != "" || c.Secret != nil || c.CSR != nil), "has no effect without certFile")
-	v.forbid(at.dot("passwordFile"), c.PasswordFile != "" && c.CSR != nil, "has no effect with csr, which makes its own key")
+	v.forbid(at.dot("passwordFile"), c.PasswordFile != "" && (c.Secret != nil || c.CSR != nil), "has no effect without certFile or dir")
 	for _, path := range []*string{&c.CertFile, &c.KeyFile, &c.PasswordFile, &c.Dir} {
 		*path = absolute(*path, v.dir)
 	}

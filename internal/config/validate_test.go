@@ -58,6 +58,8 @@ const (
 func refusals() map[string]string {
 	return map[string]string{
 		"":                                  "the file is empty",
+		"```yaml\n" + minimal:               "line 1: this is a Markdown code fence",
+		"// mine\n{\n\"kind\": \"Config\"}": "line 1: neither JSON nor YAML has comments",
 		"- a":                               "not a certshift configuration",
 		"listeners: []":                     "listeners: is required",
 		"listeners: {name: a}":              "listeners: is a mapping; it must be a list, as in [{name: ...}]",
@@ -143,7 +145,7 @@ func refusals() map[string]string {
 		withCert("secret: {name: a, certKey: a/b}"):                                  "cannot be a key",
 		withCert("csr: {commonName: a}"):                                             "signerName: must name a signer",
 		withCert("csr: {signerName: a/b}"):                                           "commonName: is required",
-		withCert("passwordFile: p, csr: {signerName: a/b, commonName: a}"):           "no effect with csr",
+		withCert("passwordFile: p, csr: {signerName: a/b, commonName: a}"):           "no effect without certFile or dir",
 		withCert("csr: {signerName: a/b, commonName: a, lifetime: 1m}"):              "from 10m0s",
 		withCert("csr: {signerName: a/b, commonName: a, ipAddresses: [n]}"):          "not an IP address",
 		withCert("csr: {signerName: a/b, commonName: a, dnsNames: ['a.com,b.com']}"): "not a DNS name",
