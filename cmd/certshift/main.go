@@ -28,8 +28,11 @@ func subcommands() []*cobra.Command {
 	return []*cobra.Command{
 		newInjectCommand(),
 		newRedirectCommand(),
+		newAPIServerCommand(),
+		newCheckCommand(),
 		newStatusCommand(),
 		newDrainCommand(),
+		newNodeCommand(),
 		newVersionCommand(),
 	}
 }

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/certshift/certshift/internal/apiserver"
+)
+
+func newAPIServerCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "apiserver",
+		Short: "Lead an API server's calls to kubelets through certshift",
+		Args:  cobra.NoArgs,
+		RunE:  func(*cobra.Command, []string) error { return usageErrorf("name a command: setup or remove") },
+	}
+	setup := apiServerCommand(setUpAPIServer, &cobra.Command{
+		Use:   "setup --dir DIR [--manifest FILE]",
+		Short: "Write the host-local certificates and the egress selector file",
+		Long: `Writes client.crt, client.key, ca.crt, ca.key and egress.yaml into DIR, and keeps those that are there.
+Prints the flags that the API server needs or, with --manifest, adds them to its static pod, which restarts it.
+Start certshift in between: from then on Service webhooks and aggregated APIs pass through it too.`,
+		Example: `  certshift apiserver setup --dir /etc/kubernetes/certshift
+  certshift apiserver setup --dir /etc/kubernetes/certshift --manifest /etc/kubernetes/manifests/kube-apiserver.yaml`,
+	})
+	remove := apiServerCommand(restoreAPIServer, &cobra.Command{
+		Use:   "remove --dir DIR --manifest FILE",
+		Short: "Take certshift out of the API server's static pod",
+		Long:  "Removes the flags and the volume that setup added, which restarts the API server. DIR is left as it is.",
+	})
+	cobra.CheckErr(remove.MarkFlagRequired("manifest"))
+	cmd.AddCommand(setup, remove)
+	return cmd
+}
+
+// apiServerCommand gives run a nil manifest if none was named.
+func apiServerCommand(run func(io.Writer, apiserver.Dir, *apiserver.Manifest) error, cmd *cobra.Command) *cobra.Command {
+	dirFlag := cmd.Flags().String("dir", "", "the `folder` that the API server and certshift share, under the same path as on the host")
+	manifestFlag := cmd.Flags().String("manifest", "", "the API server's static pod `file`")
+	cobra.CheckErr(cmd.MarkFlagRequired("dir"))
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		dir, err := apiserver.ParseDir(*dirFlag)
+		if err != nil {
+			return usageErrorf("--dir: %w", err)
+		}
+		var manifest *apiserver.Manifest
+		if cmd.Flags().Changed("manifest") {
+			if *manifestFlag == "" {
+				return usageErrorf("--manifest is empty; name the API server's static pod")
+			}
+			if manifest, err = apiserver.OpenManifest(*manifestFlag, dir); err != nil {
+				return err
+			}
+		}
+		return run(cmd.OutOrStdout(), dir, manifest)
+	}
+	return cmd
+}
+
+func setUpAPIServer(out io.Writer, dir apiserver.Dir, manifest *apiserver.Manifest) error {
+	if manifest != nil {
+		if err := manifest.Add(); err != nil {
+			return err
+		}
+	}
+	written, err := dir.Prepare()
+	if err != nil {
+		return err
+	}
+	if len(written) > 0 {
+		fmt.Fprintf(out, "Wrote %s in %s.\n", strings.Join(written, ", "), dir)
+	} else {
+		fmt.Fprintf(out, "Kept the files in %s.\n", dir)
+	}
+	if manifest == nil {
+		fmt.Fprintf(out, "Once certshift listens on %s, mount the folder into the API server\nand give it these flags after its own, or run this again with --manifest:\n  %s\n",
+			dir.Socket(), strings.Join(dir.Flags(), "\n  "))
+		return nil
+	}
+	if err := saveManifest(out, manifest); err != nil {
+		return err
+	}
+	if cert, key, ca := manifest.Upstream(); cert != "" {
+		trust := "insecureSkipVerify: true"
+		if ca != "" {
+			trust = fmt.Sprintf("ca: [{file: %q}]", ca)
+		}
+		fmt.Fprintf(out, "To reach kubelets as the API server did, the listener's upstream.tls is:\n  certificate: {certFile: %q, keyFile: %q}\n  %s\n", cert, key, trust)
+	}
+	conn, err := net.DialTimeout("unix", dir.Socket(), time.Second)
+	if err != nil {
+		fmt.Fprintf(out, "Warning: nothing listens on %s. Until certshift does, logs, exec, Service webhooks and aggregated APIs fail.\n", dir.Socket())
+		return nil
+	}
+	return conn.Close()
+}
+
+func restoreAPIServer(out io.Writer, _ apiserver.Dir, manifest *apiserver.Manifest) error {
+	if err := manifest.Remove(); err != nil {
+		return err
+	}
+	return saveManifest(out, manifest)
+}
+
+func saveManifest(out io.Writer, manifest *apiserver.Manifest) error {
+	changed, err := manifest.Save()
+	switch {
+	case err != nil:
+	case changed:
+		fmt.Fprintln(out, "Changed the manifest. The kubelet now restarts the API server.")
+	default:
+		fmt.Fprintln(out, "The manifest needs no change.")
+	}
+	return err
+}
