@@ -63,6 +63,9 @@ func (s Status) WriteCheck(w io.Writer, now time.Time) error {
 	for _, l := range s.Listeners {
 		p.listener(l)
 	}
+	if s.Ready {
+		p.heading("No fault in the configuration or its files.")
+	}
 	_, err := io.WriteString(w, p.out.String())
 	return err
 }
