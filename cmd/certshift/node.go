@@ -1,0 +1,51 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/certshift/certshift/internal/node"
+)
+
+func newNodeCommand() *cobra.Command {
+	var target node.Node
+	cmd := &cobra.Command{
+		Use:   "node",
+		Short: "Prepare a node for the kubelet front, check it, or put it back",
+		Args:  cobra.NoArgs,
+		RunE:  func(*cobra.Command, []string) error { return usageErrorf("name setup, check or remove") },
+	}
+	cmd.PersistentFlags().StringVar(&target.Root, "root", "/", "where the node's file system is mounted, as in /host in a pod")
+	cmd.PersistentFlags().StringVar(&target.Dir, "dir", "", "the node's folder for its CA and the front's state (default: the one in use, or "+node.DefaultDir+")")
+	cmd.PersistentFlags().Uint16Var(&target.AdminPort, "admin-port", node.DefaultAdminPort, "the front's admin port")
+
+	validate := func(*cobra.Command, []string) error {
+		if err := node.ValidateDir(target.Dir); err != nil && target.Dir != "" {
+			return usageErrorf("--dir: %w", err)
+		}
+		return nil
+	}
+	change := func(use, short string, run func(node.Node, context.Context, node.Options) error) *cobra.Command {
+		var options node.Options
+		sub := &cobra.Command{
+			Use: use, Short: short, Args: cobra.NoArgs, PreRunE: validate,
+			RunE: func(cmd *cobra.Command, _ []string) error {
+				options.Out = cmd.OutOrStdout()
+				return run(target, cmd.Context(), options)
+			},
+		}
+		sub.Flags().BoolVar(&options.DryRun, "dry-run", false, "print the changes and make none")
+		sub.Flags().BoolVar(&options.Restart, "restart", false, "also restart the kubelet, if that is needed")
+		return sub
+	}
+	cmd.AddCommand(
+		change("setup", "Make the node's CA, and move the kubelet to loopback at its next start", node.Node.Setup),
+		change("remove", "Undo setup, once the front has left the node", node.Node.Remove),
+		&cobra.Command{
+			Use: "check", Short: "Say what is wrong, and fail unless it is safe to restart the kubelet", Args: cobra.NoArgs, PreRunE: validate,
+			RunE: func(cmd *cobra.Command, _ []string) error { return target.Check(cmd.Context(), cmd.OutOrStdout()) },
+		},
+	)
+	return cmd
+}

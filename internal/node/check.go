@@ -1,0 +1,185 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/certshift/certshift/internal/pki"
+	"github.com/certshift/certshift/internal/report"
+)
+
+const runSetup = "run `certshift node setup`"
+
+// findings prints one line for each thing that was looked at.
+type findings struct {
+	out    io.Writer
+	faults int
+}
+
+func (f *findings) print(mark, text string) { fmt.Fprintf(f.out, "%-8s%s\n", mark, report.Text(text)) }
+
+func (f *findings) note(fine string, fault error) {
+	if fault == nil {
+		f.print("ok", fine)
+		return
+	}
+	f.faults++
+	f.print("FAULT", fault.Error())
+}
+
+// Check prints the state of the node, and changes nothing. It returns nil only if the kubelet can be restarted
+// and be reached afterwards.
+func (n Node) Check(ctx context.Context, out io.Writer) error {
+	s, err := n.survey()
+	if err := cmp.Or(err, s.unreadable); err != nil {
+		return err
+	}
+	f := &findings{out: out}
+	ca, err := s.readCA()
+	f.note("the node's CA is in "+s.identityDir()+", private, and not trusted by the API server", s.checkCA(err))
+	f.note("the kubelet's unit has it listen on loopback and trust the node's CA", s.checkUnit(ctx))
+	if s.exists(migrateKnob) {
+		f.note("net.ipv4.tcp_migrate_req is set", s.checkSysctl())
+	}
+	for _, caution := range s.cautions() {
+		f.print("warning", caution)
+	}
+	if s.kubelet.joined {
+		s.checkRunning(ctx, f, ca)
+	} else {
+		f.print("next", "join the node; the front's pod starts when it has")
+	}
+	if f.faults > 0 {
+		return fmt.Errorf("%d of the checks failed", f.faults)
+	}
+	return nil
+}
+
+func (s survey) checkCA(unusable error) error {
+	switch err := cmp.Or(s.foreignCA(), s.leakedCA(s.kubelet)); {
+	case err != nil:
+		return err
+	case errors.Is(unusable, errBrokenCA):
+		return fmt.Errorf("%w; %s", unusable, runSetup)
+	case unusable != nil:
+		return unusable
+	case s.copied(s.record):
+		return errors.New("the node's CA was copied from another machine; " + runSetup + " for one of its own")
+	case s.keyExposed():
+		return fmt.Errorf("%s is open to other users; delete it and %s", s.caKeyFile(), runSetup)
+	case !s.exists(s.stateDir()):
+		return fmt.Errorf("%s is missing, so the front's pod cannot start; %s", s.stateDir(), runSetup)
+	}
+	return nil
+}
+
+func (s survey) checkUnit(ctx context.Context) error {
+	switch text, err := s.read(dropInFile); {
+	case err != nil:
+		return err
+	case text == "":
+		return fmt.Errorf("%s is missing; %s", dropInFile, runSetup)
+	case text != s.unit.dropIn(s.caFile()):
+		return fmt.Errorf("%s was edited, or hides a newer ExecStart; %s", dropInFile, runSetup)
+	case !s.booted():
+		return nil
+	}
+	switch loaded, err := s.dropInLoaded(ctx); {
+	case err != nil:
+		return fmt.Errorf("ask systemd about the kubelet: %w", err)
+	case !loaded:
+		return fmt.Errorf("systemd has not read %s; run `systemctl daemon-reload`", dropInFile)
+	}
+	return nil
+}
+
+func (s survey) checkSysctl() error {
+	if s.value(migrateKnob) != "1" || !s.exists(sysctlFile) {
+		return errors.New("net.ipv4.tcp_migrate_req is not 1, or will not be after a reboot, so a rolling update would reset connections; " + runSetup)
+	}
+	return nil
+}
+
+// checkRunning looks at the kubelet and the front themselves. The CA may be nil.
+func (s survey) checkRunning(ctx context.Context, f *findings, ca *pki.Pair) {
+	moved := s.kubeletMoved()
+	// A kubelet with no address of its own listens on all, so a socket on one alone is the front's.
+	if !s.kubeletListens() || !moved && s.kubelet.wildcard() && !s.sockets.has(s.kubelet.Port, netip.Addr.IsUnspecified) {
+		f.note("", fmt.Errorf("the kubelet does not listen on port %d; see `journalctl -u kubelet`", s.kubelet.Port))
+	}
+	if moved && ca != nil {
+		f.note("the kubelet listens on loopback and trusts the node's CA", s.askKubelet(ctx, ca))
+	}
+	front, err := s.front(ctx)
+	switch {
+	case errors.Is(err, errNoFront) && moved:
+		f.note("", fmt.Errorf("%w: the node stays Ready, but logs, exec and metrics fail; install the front, or run `certshift node remove`", err))
+		return
+	case errors.Is(err, errNoFront):
+		f.note("", fmt.Errorf("%w: install it before the kubelet restarts, or logs, exec and metrics will fail", err))
+		return
+	case err != nil:
+		f.note("", fmt.Errorf("ask the front: %w", err))
+		return
+	}
+	f.note("the front has a serving certificate and the node's CA", front.checkHoldings(ca))
+	f.note("the front trusts the same callers as the kubelet's own clientCAFile", s.checkTrust(front))
+	switch {
+	case moved && front.Ready:
+		f.print("ok", "the front serves "+front.Address)
+	case moved:
+		f.note("", fmt.Errorf("the front is not ready: %s", strings.Join(front.Problems, "; ")))
+	case front.draining:
+		f.note("", errors.New("the front is shutting down"))
+	case f.faults == 0:
+		f.print("next", "the front waits for the port: systemctl restart kubelet")
+	}
+}
+
+func (f front) checkHoldings(ca *pki.Pair) error {
+	if f.Serving == nil || f.Serving.Certificate == nil {
+		return fmt.Errorf("the front has no serving certificate: %s", strings.Join(f.Problems, "; "))
+	}
+	if f.Signer == nil || f.Signer.Certificate == nil || ca == nil || f.Signer.Certificate.SHA256 != report.Describe(ca.Leaf()).SHA256 {
+		return errors.New("the front does not sign with the node's CA; the chart's kubelet.dir must be the --dir of `certshift node setup`")
+	}
+	return nil
+}
+
+// checkTrust finds a front that would let in more callers than the kubelet did, or fewer.
+func (s survey) checkTrust(f front) error {
+	file := s.kubelet.Authentication.X509.ClientCAFile
+	var kubelets, fronts []report.Certificate
+	for _, c := range s.certificates(file) {
+		kubelets = append(kubelets, *report.Describe(c))
+	}
+	for _, bundle := range f.Bundles {
+		if bundle.Role == report.ClientCA {
+			fronts = append(fronts, bundle.Certificates...)
+		}
+	}
+	const fix = "mend the chart's kubelet.clientCA, or if that file was replaced, restart the DaemonSet"
+	if extra := firstAbsent(fronts, kubelets); extra != nil {
+		return fmt.Errorf("the front trusts %q (serial %s), which the kubelet's clientCAFile %q lacks; %s", extra.Subject, extra.Serial, file, fix)
+	}
+	if missing := firstAbsent(kubelets, fronts); missing != nil {
+		return fmt.Errorf("the front does not trust %q (serial %s) from the kubelet's clientCAFile %q; %s", missing.Subject, missing.Serial, file, fix)
+	}
+	return nil
+}
+
+// firstAbsent returns the first of these certificates that is not among those.
+func firstAbsent(these, those []report.Certificate) *report.Certificate {
+	for i, c := range these {
+		if !slices.ContainsFunc(those, func(other report.Certificate) bool { return other.SHA256 == c.SHA256 }) {
+			return &these[i]
+		}
+	}
+	return nil
+}

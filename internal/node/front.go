@@ -1,0 +1,85 @@
+package node
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/certshift/certshift/internal/admin"
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/pki"
+	"github.com/certshift/certshift/internal/report"
+)
+
+const callTimeout = 20 * time.Second
+
+var errNoFront = errors.New("no front runs on this node")
+
+// front is what the running front says of its listener on the kubelet's port.
+type front struct {
+	report.Listener
+	draining bool
+}
+
+func (s survey) front(ctx context.Context) (front, error) {
+	address, ok := s.sockets.find(s.AdminPort, anyIP)
+	if !ok {
+		return front{}, fmt.Errorf("%w (nothing listens on its admin port, %d)", errNoFront, s.AdminPort)
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	client, err := admin.Connect(ctx, config.Address(address.String()))
+	if err != nil {
+		return front{}, err
+	}
+	status, err := client.Status(ctx)
+	if err != nil {
+		return front{}, err
+	}
+	for _, l := range status.Listeners {
+		if _, port := config.Address(l.Address).HostPort(); port == s.kubelet.Port {
+			return front{l, status.Draining}, nil
+		}
+	}
+	return front{}, fmt.Errorf("%w (the certshift at %s has no listener on the kubelet's port, %d)", errNoFront, address, s.kubelet.Port)
+}
+
+// askKubelet shows the kubelet a certificate from the node's CA, for a user who has no rights. Refused by name, it is trusted.
+func (s survey) askKubelet(ctx context.Context, ca *pki.Pair) error {
+	pair, err := pki.Issue(&x509.Certificate{
+		Subject:   pkix.Name{CommonName: "certshift:node-check"},
+		NotBefore: time.Now().Add(-time.Minute), NotAfter: time.Now().Add(time.Minute),
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}, ca)
+	if err != nil {
+		return err
+	}
+	client := &http.Client{Timeout: callTimeout, Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{
+		InsecureSkipVerify:   true, // On loopback, and nothing secret is sent.
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return pair.TLS(), nil },
+	}}}
+	url := "https://" + net.JoinHostPort(loopback, strconv.Itoa(int(s.kubelet.Port))) + "/healthz"
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return fmt.Errorf("the kubelet does not answer: %w", err)
+	}
+	defer response.Body.Close()
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 4096))
+	if response.StatusCode == http.StatusUnauthorized || strings.Contains(string(body), "system:anonymous") {
+		return errors.New("the kubelet does not trust the node's CA; run `certshift node setup`, then `systemctl restart kubelet`")
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+package node
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+)
+
+const (
+	loopback    = "127.0.0.1"
+	defaultPort = 10250
+)
+
+// kubelet is the part of the kubelet's own configuration that bears on the front, as it is without Setup's flags.
+type kubelet struct {
+	Address         string   `json:"address"`
+	Port            uint16   `json:"port"`
+	ReadOnlyPort    uint16   `json:"readOnlyPort"`
+	TLSCertFile     string   `json:"tlsCertFile"`
+	TLSMinVersion   string   `json:"tlsMinVersion"`
+	TLSCipherSuites []string `json:"tlsCipherSuites"`
+	Authentication  struct {
+		X509 struct {
+			ClientCAFile string `json:"clientCAFile"`
+		} `json:"x509"`
+	} `json:"authentication"`
+
+	joined bool // kubeadm writes the configuration file as the node joins
+}
+
+func (n Node) readKubelet(args []string) (kubelet, error) {
+	k := kubelet{joined: true}
+	var files []string
+	if file := flag(args, "config"); file != "" {
+		files = append(files, file)
+		k.joined = n.exists(file)
+	}
+	if dir := flag(args, "config-dir"); dir != "" {
+		files = append(files, n.confFiles(dir)...)
+	}
+	for _, file := range files {
+		text, err := n.read(file)
+		if err != nil {
+			return k, err
+		}
+		if err := yaml.Unmarshal([]byte(text), &k); err != nil {
+			return k, fmt.Errorf("read the kubelet's configuration %q: %w", file, err)
+		}
+	}
+	for name, field := range map[string]*string{
+		"address": &k.Address, "tls-cert-file": &k.TLSCertFile, "tls-min-version": &k.TLSMinVersion, "client-ca-file": &k.Authentication.X509.ClientCAFile,
+	} {
+		if value := flag(args, name); value != "" {
+			*field = value
+		}
+	}
+	for name, field := range map[string]*uint16{"port": &k.Port, "read-only-port": &k.ReadOnlyPort} {
+		if port, err := strconv.ParseUint(flag(args, name), 10, 16); err == nil {
+			*field = uint16(port)
+		}
+	}
+	if value := flag(args, "tls-cipher-suites"); value != "" {
+		k.TLSCipherSuites = strings.Split(value, ",")
+	}
+	return k, nil
+}
+
+// flag returns the last value given to a flag.
+func flag(args []string, name string) (value string) {
+	for i, arg := range args {
+		if rest, ok := strings.CutPrefix(arg, "--"+name+"="); ok {
+			value = rest
+		} else if arg == "--"+name && i+1 < len(args) {
+			value = args[i+1]
+		}
+	}
+	return value
+}
+
+func (k kubelet) wildcard() bool {
+	return k.Address == "" || k.Address == "0.0.0.0" || k.Address == "::"
+}
+
+// cautions are the kubelet's settings that the front does not take over by itself.
+func (k kubelet) cautions() (found []string) {
+	if k.Port != defaultPort {
+		found = append(found, fmt.Sprintf("the kubelet's port is %d; the chart's kubelet.port must be the same", k.Port))
+	}
+	if !k.wildcard() {
+		found = append(found, fmt.Sprintf("the kubelet is configured to listen on %q alone; the front listens on the node's address", k.Address))
+	}
+	if k.ReadOnlyPort != 0 {
+		found = append(found, fmt.Sprintf("the kubelet's read-only port %d moves to loopback too, and the front does not serve it", k.ReadOnlyPort))
+	}
+	if k.TLSCertFile != "" {
+		found = append(found, fmt.Sprintf("the kubelet serves %q; the chart's kubelet.certificate.hostDir must be its folder", k.TLSCertFile))
+	}
+	if k.TLSMinVersion != "" || len(k.TLSCipherSuites) > 0 {
+		found = append(found, "the kubelet has its own TLS version or cipher suites; the chart's kubelet.tls must repeat them")
+	}
+	return found
+}

@@ -1,0 +1,130 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+
+	"github.com/certshift/certshift/internal/atomicfile"
+)
+
+// The dash lets a kernel before 5.14, which lacks the setting, boot without an error.
+const sysctlContent = fileHeader + "-net.ipv4.tcp_migrate_req = 1\n"
+
+// survey is what a node looks like now.
+type survey struct {
+	Node
+	record  *record
+	unit    unit
+	kubelet kubelet
+	sockets sockets
+	// unreadable says why unit or kubelet may be wrong. Remove goes on without them.
+	unreadable error
+}
+
+func (n Node) survey() (s survey, err error) {
+	if s.Node, err = n.resolve(); err != nil {
+		return s, err
+	}
+	if s.record, err = s.readRecord(); err != nil {
+		return s, err
+	}
+	var noUnit, noKubelet error
+	s.unit, noUnit = s.readUnit()
+	s.kubelet, noKubelet = s.readKubelet(s.unit.args())
+	s.kubelet.Port = cmp.Or(s.kubelet.Port, defaultPort)
+	s.unreadable = cmp.Or(noUnit, noKubelet)
+	s.sockets, err = s.readSockets()
+	return s, err
+}
+
+func (s survey) kubeletListens() bool { return s.sockets.has(s.kubelet.Port, anyIP) }
+
+func (s survey) kubeletMoved() bool { return s.sockets.has(s.kubelet.Port, netip.Addr.IsLoopback) }
+
+// Setup makes the node's CA, and has the kubelet listen on loopback and trust that CA alone from its next start.
+func (n Node) Setup(ctx context.Context, o Options) error {
+	s, err := n.survey()
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(s.unreadable, s.foreignCA(), s.leakedCA(s.kubelet)); err != nil {
+		return err
+	}
+	p := plan{node: s.Node}
+	// The kubelet exits if its CA file is missing, so the CA comes before the drop-in.
+	if err := s.planFolder(&p); err != nil {
+		return err
+	}
+	p.write(sysctlFile, sysctlContent)
+	p.setMigrate("1")
+	changed := p.write(dropInFile, s.unit.dropIn(s.caFile()))
+	p.reload(ctx, changed, true)
+	// The front's pod starts once this folder exists. It must not before the kubelet is bound to leave the port.
+	if !s.exists(s.stateDir()) {
+		p.add("make "+s.stateDir(), func() error { return os.Mkdir(s.path(s.stateDir()), 0o700) })
+	}
+	for _, caution := range s.cautions() {
+		fmt.Fprintln(o.Out, "warning:", caution)
+	}
+	return p.apply(ctx, o, s.kubeletListens() && (changed || !s.kubeletMoved()),
+		"First install the front, and see `certshift node check` pass. Then:")
+}
+
+func (s survey) cautions() []string {
+	found := s.kubelet.cautions()
+	if s.exists("/proc/sys/net/ipv4") && !s.exists(migrateKnob) {
+		found = append(found, "this kernel has no net.ipv4.tcp_migrate_req (Linux 5.14), so a rolling update may reset a connection that is being made")
+	}
+	return found
+}
+
+// planFolder adds the record and the CA.
+func (s survey) planFolder(p *plan) error {
+	if s.record == nil && (s.exists(s.stateDir()) || s.exists(s.identityDir())) && len(s.certificates(s.caFile())) == 0 {
+		return fmt.Errorf("%s has a state or identity folder that `certshift node setup` did not make; move it away, or choose another --dir", s.Dir)
+	}
+	_, broken := s.readCA()
+	if broken != nil && !errors.Is(broken, errBrokenCA) {
+		return broken
+	}
+	r := cmp.Or(s.record, &record{Version: recordFormat, TCPMigrateReq: s.value(migrateKnob)})
+	fresh, err := json.Marshal(record{Version: r.Version, Machine: s.machine(), TCPMigrateReq: r.TCPMigrateReq})
+	if err != nil {
+		return err
+	}
+	// A first record comes before the CA, to mark the folder. A copied one is replaced after it, so that a rerun still knows.
+	if s.record == nil {
+		p.write(s.recordFile(), string(fresh)+"\n")
+	}
+	if broken != nil || s.copied(s.record) {
+		p.add("make the node's CA in "+s.identityDir(), s.writeCA)
+	}
+	if s.record != nil {
+		p.write(s.recordFile(), string(fresh)+"\n")
+	}
+	if s.keyExposed() {
+		p.add("close "+s.identityDir()+" to all but its owner", func() error {
+			return errors.Join(os.Chmod(s.path(s.identityDir()), 0o700), os.Chmod(s.path(s.caKeyFile()), 0o600))
+		})
+	}
+	return nil
+}
+
+func (n Node) writeCA() error {
+	ca, err := newCA()
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(n.path(n.identityDir()), 0o700); err != nil {
+		return err
+	}
+	if err := atomicfile.Write(n.path(n.caKeyFile()), ca.KeyPEM(), 0o600); err != nil {
+		return err
+	}
+	return atomicfile.Write(n.path(n.caFile()), ca.ChainPEM(), 0o644)
+}
