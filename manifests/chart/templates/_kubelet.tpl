@@ -1,0 +1,15 @@
+{{- define "certshift.kubelet.name" -}}
+{{ include "certshift.name" . }}-kubelet
+{{- end }}
+
+{{- define "certshift.kubelet.labels" -}}
+{{ include "certshift.labels" . }}
+app.kubernetes.io/component: kubelet
+{{- end }}
+
+{{- define "certshift.kubelet.metadata" -}}
+name: {{ include "certshift.kubelet.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "certshift.kubelet.labels" . | nindent 2 }}
+{{- end }}
