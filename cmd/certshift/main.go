@@ -27,6 +27,7 @@ func main() {
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
 		newInjectCommand(),
+		newInjectorCommand(),
 		newRedirectCommand(),
 		newAPIServerCommand(),
 		newCheckCommand(),

@@ -1,0 +1,45 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/certshift/certshift/internal/injector"
+	"github.com/certshift/certshift/internal/kube"
+)
+
+func newInjectorCommand() *cobra.Command {
+	var (
+		kubeconfig string
+		sidecar    sidecarFlags
+		config     injector.Config
+	)
+	cmd := &cobra.Command{
+		Use:   "injector",
+		Short: "Run the mutating webhook that adds the sidecar to labelled pods",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if sidecar.image == "" {
+				return usageErrorf("name the sidecar's image with --image")
+			}
+			if config.Sidecar, err = sidecar.options(); err != nil {
+				return err
+			}
+			if config.API, err = kube.Config(kubeconfig); err != nil {
+				return err
+			}
+			config.Namespace = kube.Namespace()
+			return injector.Run(cmd.Context(), config)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&config.Name, "name", "certshift-injector", "the name of its Service, Secret and MutatingWebhookConfiguration")
+	flags.StringVar(&config.Address, "listen", ":10250", "where the API server calls it")
+	flags.StringVar(&config.HealthAddress, "admin", ":15090", "where it serves /livez and /readyz")
+	flags.StringVar(&config.CertDir, "cert-dir", "", "serve the certificate in this folder, and leave the Secret and the caBundle to whatever renews it")
+	flags.DurationVar(&config.ShutdownDelay, "shutdown-delay", 5*time.Second, "how long to go on answering after SIGTERM")
+	flags.StringVar(&kubeconfig, "kubeconfig", "", "credentials for the API (default the pod's service account)")
+	sidecar.add(cmd)
+	return cmd
+}
