@@ -1,10 +1,10 @@
 # The plain YAML in manifests/injector and manifests/kubelet is rendered from the chart.
 
-RENDERED := injector $(if $(wildcard manifests/chart/templates/kubelet*.yaml),kubelet)
+RENDERED := injector kubelet
 
-# render PART prints the chart with only that part enabled.
+# render PART prints the chart with only that part enabled. Each has a namespace of its own, so that one can be deleted alone.
 render = { echo '\# Rendered from manifests/chart by `make manifests`. Edit the chart, not this file.'; \
-	helm template certshift manifests/chart --namespace certshift --kube-version 1.34.0 \
+	helm template certshift manifests/chart --namespace $$([ $(1) = kubelet ] && echo certshift-kubelet || echo certshift) --kube-version 1.34.0 \
 	--set injector.enabled=false,kubelet.enabled=false --set $(1).enabled=true | grep -vE '^(\# Source: |$$)'; }
 
 .PHONY: manifests check-manifests
@@ -18,3 +18,11 @@ check-manifests: $(TOOLS)/helm ## Lint the chart, and fail if the plain YAML has
 	helm lint --strict --quiet --kube-version 1.34.0 manifests/chart
 	@for part in $(RENDERED); do $(call render,$$part) | diff -u manifests/$$part/rendered.yaml - || \
 		{ echo "manifests/$$part differs from the chart; run make manifests"; exit 1; }; done
+
+.PHONY: bench-secret bench-sidecar
+
+bench-secret: ## Time a Secret's write to a handshake, through the API and through its volume (root, 7 minutes)
+	$(MAKE) test-cluster RACE= CLUSTER_TEST_FLAGS='-run NONE -bench SecretToHandshake -benchtime 5x'
+
+bench-sidecar: ## Measure an injected sidecar's memory and CPU (root)
+	$(MAKE) test-cluster RACE= CLUSTER_TEST_FLAGS='-run NONE -bench SidecarFootprint -benchtime 1x'

@@ -51,5 +51,51 @@ injector:
   # If empty, the replicas prefer different nodes.
   affinity: {}
 
+# The front of each node's kubelet. Nodes need `certshift node setup`, and install and removal have an order: see docs/kubelet.md.
 kubelet:
   enabled: false
+  # The kubelet's own port.
+  port: 10250
+  # Status and metrics, read-only, on the node's address.
+  adminPort: 15091
+  # The --dir of `certshift node setup`.
+  dir: /var/lib/certshift
+
+  certificate:
+    # The node's folder that holds the serving certificate and its key.
+    hostDir: /var/lib/kubelet/pki
+    # A volume to serve from instead, as in {secret: {secretName: kubelet-tls}} or cert-manager's {csi: ...}.
+    volume: {}
+    # Request the certificate from the API instead, as the node. The kubeconfig's client certificate is in hostDir.
+    csr:
+      enabled: false
+      signerName: kubernetes.io/kubelet-serving
+      kubeconfig: /etc/kubernetes/kubelet.conf
+      # If empty, the signer chooses.
+      lifetime: ""
+
+  clientCA:
+    # The kubelet's own clientCAFile. Only this file is mounted, since the CA's key lies beside it on a control plane node.
+    hostFile: /etc/kubernetes/pki/ca.crt
+    # A ConfigMap with the key ca.crt, to use instead.
+    configMap: ""
+
+  # More fields for the listener's tls, such as the kubelet's minVersion and cipherSuites.
+  tls: {}
+  # How long a pod that is replaced lets its streams run on.
+  shutdownSeconds: 600
+  # How many nodes a rolling update handles at once.
+  maxSurge: 10%
+  logFormat: text
+  verbosity: 0
+
+  resources:
+    requests: {cpu: 20m, memory: 96Mi}
+    limits: {memory: 512Mi}
+  priorityClassName: system-node-critical
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+  - operator: Exists
