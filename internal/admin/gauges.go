@@ -57,7 +57,7 @@ func (s samples) listener(l report.Listener) {
 	} else {
 		s.flag(upstreamHealthy.of(l.Name), l.Upstream.Healthy)
 	}
-	if l.Signer != nil {
+	if l.Signer != nil && l.Protocol != string(config.Connect) {
 		s[identities.of(l.Name)] = float64(l.Identities)
 	}
 	for role, holding := range l.Holdings() {

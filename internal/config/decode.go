@@ -18,6 +18,8 @@ const (
 	maxMergeDepth = 16
 )
 
+var errTooManyValues = fmt.Errorf("the file holds more than the limit of %d values, counting each use of an alias; shorten its lists, and keep to the limit of %d listeners", maxSteps, maxListeners)
+
 // Only these may have no value. Elsewhere a template or a commented-out line could switch a check off unnoticed.
 var mayBeBlank = []string{"admin", "shutdown", "keepalive", "cipherSuites", "organizations", "dnsNames", "ipAddresses", "addresses"}
 
@@ -37,7 +39,7 @@ func decode(root *yaml.Node, lookupEnv func(string) (string, bool)) (*Config, *f
 	config := new(Config)
 	d.object(root, "", reflect.ValueOf(config).Elem())
 	if d.steps > maxSteps {
-		return nil, nil, fmt.Errorf("the file holds more than the limit of %d values, counting each use of an alias; shorten its lists", maxSteps)
+		return nil, nil, errTooManyValues
 	}
 	for _, at := range d.misspelt {
 		if !d.written(at) {

@@ -44,6 +44,9 @@ func unmask(text string) string {
 
 // parseDocument returns the tree of the one YAML or JSON document in data.
 func parseDocument(data []byte) (*yaml.Node, error) {
+	if separators(data) > maxSteps {
+		return nil, errTooManyValues
+	}
 	if !utf8.Valid(data) {
 		// Such bytes are harmless in a comment, and checkText refuses them in a value.
 		data = bytes.ToValidUTF8(data, []byte(string(utf8.RuneError)))
@@ -79,6 +82,19 @@ func parseDocument(data []byte) (*yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// separators estimates the number of values. A tree takes 200 bytes for each, so 4 MiB of "1," would exhaust a sidecar's memory.
+func separators(data []byte) (count int) {
+	for line := range bytes.Lines(data) {
+		if bytes.HasPrefix(bytes.TrimSpace(line), []byte("#")) {
+			continue
+		}
+		for _, separator := range []string{",", ": ", ":\n", "- ", "-\n"} {
+			count += bytes.Count(line, []byte(separator))
+		}
+	}
+	return count
 }
 
 func syntaxError(data []byte, err error) error {

@@ -224,7 +224,8 @@ func TestLimits(t *testing.T) {
 		fmt.Fprintf(&bomb, "  - &m%d {<<: [%s]}\n", i+1, strings.Repeat(fmt.Sprintf("*m%d, ", i), 20))
 	}
 	for text, want := range map[string]string{
-		listeners(1001):                     "has 1001 entries and the limit is 1000",
+		listeners(1001): "has 1001 entries and the limit is 1000",
+		"listeners: [" + strings.Repeat("1,", 2e6): "limit of 300000 values",
 		padded + "x":                        "limit of 4 MiB",
 		bomb.String():                       "counting each use of an alias",
 		"admin: &a {<<: *a}\n" + minimal:    "merges itself",

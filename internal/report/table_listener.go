@@ -24,11 +24,10 @@ func (p *page) listener(l Listener) {
 	for _, b := range l.Bundles {
 		p.bundle(b)
 	}
-	if p.running && l.Signer != nil {
-		p.item("Identities", fmt.Sprint(l.Identities))
-	}
 	if l.Protocol == "connect" {
 		p.item("Nodes", fmt.Sprint(l.Nodes))
+	} else if p.running && l.Signer != nil {
+		p.item("Identities", fmt.Sprint(l.Identities))
 	}
 	if u := l.Upstream; u.Address != "" && p.running {
 		p.item("Upstream", u.Address+pick(u.Healthy, ", healthy", ", UNHEALTHY"))
