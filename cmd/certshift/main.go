@@ -26,6 +26,7 @@ func main() {
 
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
+		newRunCommand(),
 		newInjectCommand(),
 		newInjectorCommand(),
 		newRedirectCommand(),

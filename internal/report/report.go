@@ -42,6 +42,7 @@ type Listener struct {
 	Connections int      `json:"connections"`
 	Identities  int      `json:"identities,omitempty"`
 	Nodes       int      `json:"nodes,omitempty"`
+	NodeWatch   *Source  `json:"nodeWatch,omitempty"`
 	Serving     *Holding `json:"serving,omitempty"`
 	Client      *Holding `json:"client,omitempty"`
 	Signer      *Holding `json:"signer,omitempty"`

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/events"
+	"github.com/certshift/certshift/proxy"
+)
+
+const mostWorkers = 256
+
+type runFlags struct {
+	options                            proxy.Options
+	admin, listen, upstream, cert, key string
+}
+
+func newRunCommand() *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run the proxy",
+		Example: "  certshift run --config certshift.yaml\n" +
+			"  certshift run --listen :8443 --upstream 127.0.0.1:8080 --cert tls.crt --key tls.key",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := f.validate(); err != nil {
+				return err
+			}
+			f.options.Load, f.options.Version = f.load, version()
+			f.options.Decided = events.New(cmd.Context(), f.options.Kubeconfig).Record
+			return proxy.Run(cmd.Context(), f.options)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.options.ConfigFile, "config", "", "the configuration `FILE`, which is watched")
+	flags.StringVar(&f.listen, "listen", "", "without --config: serve TLS on this `ADDR`")
+	flags.StringVar(&f.upstream, "upstream", "", "without --config: the `ADDR` of the plaintext HTTP server behind it")
+	flags.StringVar(&f.cert, "cert", "", "without --config: the certificate `FILE`")
+	flags.StringVar(&f.key, "key", "", "without --config: the key `FILE`, if the key is not in --cert")
+	flags.StringVar(&f.admin, "admin", "", "serve health, status and metrics on this `ADDR` (default: admin.address, else "+string(config.DefaultAdmin)+")")
+	flags.StringVar(&f.options.Envoy, "envoy", "", "the `PATH` of Envoy (default: $CERTSHIFT_ENVOY, else envoy on PATH)")
+	flags.StringVar(&f.options.StateDir, "state-dir", "", "keep the last good certificates in this `DIR`, across restarts")
+	flags.StringVar(&f.options.Kubeconfig, "kubeconfig", "", "the `FILE` for API sources (default: the pod's service account)")
+	flags.IntVar(&f.options.Concurrency, "concurrency", 0, "Envoy's worker threads (default: one a core, and two at most)")
+	flags.DurationVar(&f.options.StartupTimeout, "startup-timeout", 5*time.Minute, "exit 1 if no listener has its certificates by then; 0 waits for ever")
+	flags.DurationVar(&f.options.StopAfterDrain, "stop-after-drain", 0, "shut down this long after a drain, without waiting for SIGTERM")
+	return cmd
+}
+
+func (f *runFlags) validate() error {
+	single := f.listen != "" || f.upstream != "" || f.cert != "" || f.key != ""
+	switch o := f.options; {
+	case o.ConfigFile != "" && single:
+		return usageErrorf("--config cannot be combined with --listen, --upstream, --cert or --key")
+	case o.ConfigFile == "" && (f.listen == "" || f.upstream == "" || f.cert == ""):
+		return usageErrorf("give --config FILE, or all of --listen, --upstream and --cert")
+	case o.Concurrency < 0 || o.Concurrency > mostWorkers:
+		return usageErrorf("--concurrency is %d; use 1 to %d", o.Concurrency, mostWorkers)
+	case o.StartupTimeout < 0 || o.StopAfterDrain < 0:
+		return usageErrorf("--startup-timeout and --stop-after-drain cannot be negative")
+	default:
+		return nil
+	}
+}
+
+func (f *runFlags) load() (*config.Config, error) {
+	c, err := f.read()
+	if err != nil {
+		return nil, err
+	}
+	if err := c.OverrideAdmin(f.admin); err != nil {
+		return nil, usageError{err}
+	}
+	return c, c.CheckStateDir(f.options.StateDir)
+}
+
+func (f *runFlags) read() (*config.Config, error) {
+	if f.options.ConfigFile != "" {
+		return config.Load(f.options.ConfigFile)
+	}
+	c, err := config.Single(f.listen, f.upstream, f.cert, f.key)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return c, nil
+}

@@ -1,0 +1,200 @@
+package callers
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/model"
+	"github.com/certshift/certshift/internal/pki"
+)
+
+const (
+	cachedChains = 4096
+	// An untrusted chain may become valid by the clock alone.
+	distrustLasts = 500 * time.Millisecond
+	// A caller is asked to reconnect during the second half of its certificate's life, but for no longer than this.
+	longestNotice = 10 * time.Minute
+)
+
+// Result is what became of a caller.
+type Result string
+
+// The results of a check.
+const (
+	Verified  Result = "verified"
+	Anonymous Result = "anonymous" // not trusted, where that is optional
+	Refused   Result = "refused"   // not trusted, where that is required
+	Forbidden Result = "forbidden" // trusted, but not in the allow list
+)
+
+// Source gives the present content of a bundle, as the same pointer for as long as it is unchanged.
+type Source interface{ Bundle() *pki.Bundle }
+
+// Policy is one listener's rules for callers.
+type Policy struct {
+	Auth *config.ClientAuth
+	// Sources hold the CAs and CRLs. They are read at each check, so a change binds before Envoy hears of it.
+	CAs, CRLs []Source
+	// Cluster says where a request goes. A nil caller is anonymous.
+	Cluster func(ctx context.Context, caller *x509.Certificate, kind model.Kind) (string, error)
+	// Checked hears of each check, and of why its caller was not verified.
+	Checked func(result Result, why error, peer func() string)
+}
+
+// verdict holds between two times, while the bundles stay the same.
+type verdict struct {
+	result      Result
+	why         error
+	caller      *x509.Certificate // if verified
+	description string            // of that caller, for the upstream
+	leave       string
+	from, until time.Time
+}
+
+// Checker applies a Policy.
+type Checker struct {
+	policy  Policy
+	sources []Source
+
+	mu    sync.Mutex
+	trust *trust
+}
+
+// trust is what the bundles held at one moment, and the verdicts reached by it.
+type trust struct {
+	bundles  []*pki.Bundle
+	roots    *x509.CertPool
+	revoked  revocations
+	verdicts *simplelru.LRU[[sha256.Size]byte, verdict]
+}
+
+// NewChecker returns a Checker.
+func NewChecker(p Policy) *Checker { return &Checker{policy: p, sources: slices.Concat(p.CAs, p.CRLs)} }
+
+// current returns the trust of this moment. The lock must be held.
+func (c *Checker) current() *trust {
+	if c.trust != nil && slices.EqualFunc(c.sources, c.trust.bundles, func(s Source, b *pki.Bundle) bool { return s.Bundle() == b }) {
+		return c.trust
+	}
+	t := &trust{revoked: revocations{}}
+	t.verdicts, _ = simplelru.NewLRU[[sha256.Size]byte, verdict](cachedChains, nil) // Fails only for a size below one.
+	var cas []*x509.Certificate
+	for i, source := range c.sources {
+		bundle := source.Bundle()
+		t.bundles = append(t.bundles, bundle)
+		switch {
+		case bundle == nil:
+		case i < len(c.policy.CAs):
+			cas = append(cas, bundle.Certificates...)
+		default:
+			t.revoked.add(bundle.CRLs)
+		}
+	}
+	if slices.Contains(t.bundles, nil) {
+		cas = nil // A missing CRL could be the one that matters.
+	}
+	t.roots, c.trust = pki.Pool(cas), t
+	return t
+}
+
+// judge decides on the chain that Envoy put into a request's header.
+func (c *Checker) judge(header []byte, now time.Time) verdict {
+	now = now.Round(0) // Certificates go by the wall clock.
+	key := sha256.Sum256(header)
+	c.mu.Lock()
+	t := c.current()
+	v, known := t.verdicts.Get(key)
+	c.mu.Unlock()
+	if known && !now.Before(v.from) && !now.After(v.until) {
+		return v
+	}
+	v = c.verify(t, header, now)
+	c.mu.Lock()
+	t.verdicts.Add(key, v)
+	c.mu.Unlock()
+	return v
+}
+
+func (c *Checker) verify(t *trust, header []byte, now time.Time) verdict {
+	chain, err := t.verify(header, now)
+	if err != nil {
+		v := verdict{result: Refused, why: err, leave: model.LeaveNow, from: now, until: now.Add(distrustLasts)}
+		if c.policy.Auth.Mode == config.Optional {
+			v.result, v.leave = Anonymous, model.LeaveIfOnceTrusted
+		}
+		return v
+	}
+	v := c.authorize(chain[0])
+	v.from, v.until = pki.Validity(chain)
+	if notice := v.until.Add(-min(v.until.Sub(v.from)/2, longestNotice)); now.Before(notice) {
+		v.until = notice
+	} else {
+		v.from, v.leave = notice, model.LeaveNow
+	}
+	return v
+}
+
+// verify returns the path to a CA that is valid now, has nothing revoked in it, and lasts longest.
+func (t *trust) verify(header []byte, now time.Time) ([]*x509.Certificate, error) {
+	shown, err := parseChain(header)
+	if err != nil {
+		return nil, err
+	}
+	paths, err := shown[0].Verify(x509.VerifyOptions{
+		Roots: t.roots, Intermediates: pki.Pool(shown[1:]), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name(shown[0]), err)
+	}
+	paths = slices.DeleteFunc(paths, func(path []*x509.Certificate) bool { return slices.ContainsFunc(path, t.revoked.has) })
+	if len(paths) == 0 {
+		return nil, fmt.Errorf("%s: %w", name(shown[0]), errRevoked)
+	}
+	return slices.MaxFunc(paths, func(a, b []*x509.Certificate) int {
+		_, endA := pki.Validity(a)
+		_, endB := pki.Validity(b)
+		return endA.Compare(endB)
+	}), nil
+}
+
+// judgeTunnel decides on a caller whose chain Envoy has just verified in the handshake.
+func (c *Checker) judgeTunnel(leafHeader, serialsHeader []byte) verdict {
+	leaf, above, err := parseTunnel(leafHeader, serialsHeader)
+	if err != nil {
+		return verdict{result: Refused, why: err}
+	}
+	c.mu.Lock()
+	t := c.current()
+	c.mu.Unlock()
+	if t.revoked.has(leaf) || slices.ContainsFunc(above, t.revoked.hasSerial) {
+		return verdict{result: Refused, why: fmt.Errorf("%s: %w", name(leaf), errRevoked)}
+	}
+	return c.authorize(leaf)
+}
+
+func (c *Checker) authorize(leaf *x509.Certificate) verdict {
+	rules := c.policy.Auth.Allow
+	if len(rules) > 0 && !slices.ContainsFunc(rules, func(rule config.Allow) bool { return matches(rule, leaf) }) {
+		return verdict{result: Forbidden, why: fmt.Errorf("%s: %w", name(leaf), errNotAllowed)}
+	}
+	return verdict{result: Verified, caller: leaf, description: describe(leaf)}
+}
+
+var (
+	errRevoked    = errors.New("the certificate, or one above it, is revoked")
+	errNotAllowed = errors.New("no entry of clientAuth.allow matches")
+)
+
+// name is short, since anybody can show a certificate and its refusal is cached and logged.
+func name(c *x509.Certificate) string {
+	return fmt.Sprintf("%.256s (serial %.64s)", c.Subject.String(), pki.Serial(c))
+}

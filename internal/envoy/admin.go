@@ -1,0 +1,83 @@
+package envoy
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+)
+
+// Admin talks to Envoy's admin socket.
+type Admin struct{ client *http.Client }
+
+// NewAdmin returns a client for the socket at path.
+func NewAdmin(path string) *Admin {
+	return &Admin{client: &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", path)
+		},
+	}}}
+}
+
+// Live reports whether Envoy has started its workers and is not draining. An error means that it does not answer.
+func (a *Admin) Live(ctx context.Context) (bool, error) {
+	status, _, err := a.call(ctx, http.MethodGet, "/ready")
+	return status == http.StatusOK, err
+}
+
+// Listening reports whether a listener accepts. Envoy acknowledges one before it does, and is live with none.
+func (a *Admin) Listening(ctx context.Context, name string) (bool, error) {
+	body, err := a.ok(ctx, http.MethodGet, "/listeners")
+	return bytes.Contains(body, []byte(name+"::")), err
+}
+
+// LimitConnections makes a listener close new connections while it has most of them.
+func (a *Admin) LimitConnections(ctx context.Context, name string, most int) error {
+	_, err := a.ok(ctx, http.MethodPost, "/runtime_modify?"+url.Values{
+		"envoy.resource_limits.listener." + name + ".connection_limit": {strconv.Itoa(most)},
+	}.Encode())
+	return err
+}
+
+// AskToLeave makes every later response tell its caller to reconnect. Envoy goes on accepting.
+func (a *Admin) AskToLeave(ctx context.Context) error {
+	_, err := a.ok(ctx, http.MethodPost, "/healthcheck/fail")
+	return err
+}
+
+// StopAccepting closes the ports, and no connection.
+func (a *Admin) StopAccepting(ctx context.Context) error {
+	_, err := a.ok(ctx, http.MethodPost, "/drain_listeners?inboundonly")
+	return err
+}
+
+func (a *Admin) ok(ctx context.Context, method, path string) ([]byte, error) {
+	status, body, err := a.call(ctx, method, path)
+	if err == nil && status != http.StatusOK {
+		return nil, fmt.Errorf("ask Envoy for %s: status %d: %.200s", path, status, body)
+	}
+	return body, err
+}
+
+func (a *Admin) call(ctx context.Context, method, path string) (int, []byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://envoy"+path, nil)
+	if err != nil {
+		return 0, nil, fmt.Errorf("ask Envoy: %w", err)
+	}
+	response, err := a.client.Do(request)
+	if err != nil {
+		return 0, nil, fmt.Errorf("ask Envoy: %w", err)
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		return 0, nil, fmt.Errorf("read Envoy's answer to %s: %w", path, err)
+	}
+	return response.StatusCode, body, nil
+}

@@ -1,0 +1,75 @@
+package envoy
+
+import (
+	"encoding/json"
+	"strings"
+
+	"github.com/certshift/certshift/internal/model"
+)
+
+// Abandoned is the reason for a probe, or for a dial that its caller gave up. It is no fault.
+const Abandoned = "abandoned"
+
+// HandshakeFailure is a connection that ended before TLS was set up.
+type HandshakeFailure struct {
+	ID     string // of the listener
+	Peer   string
+	Reason string // one of a few, for a metric's label
+	Detail string // in plain words
+}
+
+type knownFailure struct{ token, reason, detail string }
+
+// knownFailures is searched in order for the first token in BoringSSL's error.
+func knownFailures() []knownFailure {
+	const (
+		version  = "the caller speaks no TLS version that this listener takes; see tls.minVersion"
+		rejected = "the caller refused our certificate: it does not trust the CA, or dialled a name that the certificate lacks"
+		unknown  = "the caller's certificate does not lead to a CA in clientAuth.ca"
+		plain    = "the caller sent plain HTTP to a TLS port; it should use https"
+	)
+	return []knownFailure{
+		{"HTTP_REQUEST", "plain_http", plain},
+		{"HTTPS_PROXY_REQUEST", "plain_http", plain},
+		{"NO_SHARED_CIPHER", "no_shared_cipher", "the caller offers no cipher suite that this listener and its key can use; see tls.cipherSuites"},
+		{"NO_SHARED_GROUP", "no_shared_cipher", "the caller offers no key exchange group that this listener knows"},
+		{"NO_COMMON_SIGNATURE_ALGORITHMS", "no_shared_cipher", "the caller takes no signature that our key can make"},
+		{"UNSUPPORTED_PROTOCOL", "unsupported_version", version},
+		{"ALERT_PROTOCOL_VERSION", "unsupported_version", version},
+		{"WRONG_VERSION_NUMBER", "other", "the caller sent something that is not TLS"},
+		{"PEER_DID_NOT_RETURN_A_CERTIFICATE", "client_certificate_missing", "the caller showed no certificate, and clientAuth requires one"},
+		{"certificate_has_expired", "client_certificate_expired", "the caller's certificate, or one above it, has expired"},
+		{"certificate_is_not_yet_valid", "client_certificate_expired", "the caller's certificate, or one above it, is not valid yet"},
+		{"certificate_purpose", "client_certificate_unknown", "the caller's certificate is not one for clients"},
+		{"CERTIFICATE_VERIFY_FAILED", "client_certificate_unknown", unknown},
+		{"ALERT_CERTIFICATE_EXPIRED", "certificate_rejected", "the caller refused our certificate as expired"},
+		{"ALERT_BAD_CERTIFICATE", "certificate_rejected", rejected},
+		{"ALERT_UNKNOWN_CA", "certificate_rejected", rejected},
+		{"ALERT_CERTIFICATE_UNKNOWN", "certificate_rejected", rejected},
+		{"ALERT_UNSUPPORTED_CERTIFICATE", "certificate_rejected", rejected},
+		// In TLS 1.3 OpenSSL sends that alert in the clear, where it reads as a record too short to decrypt.
+		{"BAD_PACKET_LENGTH", "certificate_rejected", rejected},
+	}
+}
+
+// parseConnection reads a line of Envoy's connection log, and reports whether it tells of a failed handshake.
+func parseConnection(line []byte) (HandshakeFailure, bool) {
+	var c model.Connection
+	if json.Unmarshal(line, &c) != nil || c.Handshake != nil {
+		return HandshakeFailure{}, false
+	}
+	failure := HandshakeFailure{ID: c.ID, Peer: c.Peer, Reason: Abandoned}
+	text := strings.ReplaceAll(c.Failure, " ", "_")
+	// A close, a reset or a timeout leaves no error, or only the system's.
+	if !strings.Contains(text, "SSL_routines") {
+		return failure, true
+	}
+	failure.Reason, failure.Detail = "other", c.Failure
+	for _, known := range knownFailures() {
+		if strings.Contains(text, known.token) {
+			failure.Reason, failure.Detail = known.reason, known.detail
+			break
+		}
+	}
+	return failure, true
+}

@@ -1,0 +1,69 @@
+package envoy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+
+	"k8s.io/klog/v2"
+)
+
+// Options say how to run Envoy.
+type Options struct {
+	Binary      Binary
+	Bootstrap   string // a file
+	Concurrency int
+	// Started is called with the process id.
+	Started func(pid int)
+	// HandshakeFailed is called for each connection to a TLS listener that ended without a handshake.
+	HandshakeFailed func(HandshakeFailure)
+}
+
+// Run runs Envoy until it exits, which is an error, or until ctx ends, which stops it without draining.
+func Run(ctx context.Context, o Options) error {
+	logger := klog.FromContext(ctx).WithName("envoy")
+	// Never debug: at that level Envoy logs the resources that it is sent, and callers' headers.
+	level := "warning"
+	if logger.V(progressVerbosity).Enabled() {
+		level = "info"
+	}
+	cmd := exec.CommandContext(ctx, o.Binary.Path,
+		"--config-path", o.Bootstrap, "--concurrency", strconv.Itoa(o.Concurrency),
+		"--log-level", level, "--log-format", logFormat, "--file-flush-interval-msec", "500",
+		// No shared memory, so no clash with another Envoy on the host.
+		"--disable-hot-restart",
+		// A replaced listener asks its callers to leave at once, and cuts their streams only after a year.
+		"--drain-strategy", "immediate", "--drain-time-s", "31536000")
+	// Its own group keeps a terminal's interrupt from it: Envoy does not drain on a signal.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = 2 * time.Second
+	log := &ownLog{logger: logger}
+	cmd.Stderr = &lineWriter{each: log.line}
+	cmd.Stdout = &lineWriter{each: func(line []byte) {
+		if failure, ok := parseConnection(line); ok {
+			o.HandshakeFailed(failure)
+		}
+	}}
+
+	// The death signal comes when the thread that started the child ends, so that thread must stay ours.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := cmd.Start(); err != nil {
+		return fmt.Errorf("start Envoy: %w", err)
+	}
+	o.Started(cmd.Process.Pid)
+	err := cmd.Wait()
+	if err == nil {
+		err = errors.New("exit status 0")
+	}
+	if log.fatal != "" {
+		return fmt.Errorf("%w: %s", err, log.fatal)
+	}
+	return err
+}

@@ -1,0 +1,159 @@
+// Package model is what one listener should look like at one moment: the input from which xds builds Envoy's resources.
+package model
+
+import (
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/pki"
+)
+
+// Listener is a listener's configuration together with all that it refers to.
+type Listener struct {
+	// ID starts the names of the listener's resources and statistics. It is "l" and a number.
+	ID string
+	// Revision rises with each edit of Config.
+	Revision int
+	// Generation rises with each change of Serving. Connections of an older one are told to leave.
+	Generation int
+	Config     *config.Listener
+	// Bind is where Envoy listens: an IP and port, or a Unix socket that has yet to get its public name.
+	Bind config.Address
+	// Twin is the path of a private socket that shows Serving.
+	Twin string
+	// Closed stops accepting, and goes on serving the connections that are open.
+	Closed bool
+	// Refusing turns away the requests of those connections too.
+	Refusing  bool
+	Serving   *pki.Pair
+	CallerCAs []*x509.Certificate
+	// Kubelets are the hosts for which a connect listener ends the TLS.
+	Kubelets []string
+	Upstream Upstream
+}
+
+// Upstream is how the server behind a listener is reached.
+type Upstream struct {
+	IPs         []netip.Addr
+	CAs         []*x509.Certificate
+	Certificate *pki.Pair
+}
+
+// Equal reports whether both reach the same server in the same way.
+func (u Upstream) Equal(other Upstream) bool {
+	return slices.Equal(u.IPs, other.IPs) && u.Certificate.ID() == other.Certificate.ID() &&
+		slices.EqualFunc(u.CAs, other.CAs, (*x509.Certificate).Equal)
+}
+
+// Name returns the name of a resource that lasts as long as the listener.
+func (l *Listener) Name(part string) string { return l.ID + "." + part }
+
+// RevisionName returns the name of a resource that no other revision may use, lest it act with this one's rights.
+func (l *Listener) RevisionName(part string) string {
+	return fmt.Sprintf("%s.r%d.%s", l.ID, l.Revision, part)
+}
+
+// Checker names the rules by which the listener's callers are checked. Open HTTP connections follow the
+// newest rules; a TCP connection is judged by the revision whose CAs verified its handshake.
+func (l *Listener) Checker() string {
+	if l.Config.Protocol == config.TCP {
+		return l.RevisionName("callers")
+	}
+	return l.Name("callers")
+}
+
+// PortName is Envoy's name for whatever listens on an address. Under one name Envoy hands the socket on.
+func PortName(address config.Address) string { return "port-" + Digest([]byte(address)) }
+
+// Digest returns a short name for some content.
+func Digest(content []byte) string {
+	sum := sha256.Sum256(content)
+	return hex.EncodeToString(sum[:8])
+}
+
+// Grace is how long a resource is kept after its last use, for the handshakes and checks that still count on it.
+const Grace = 30 * time.Second
+
+// Kind is a class of traffic that may need upstream connections of its own.
+type Kind string
+
+// The kinds of traffic.
+const (
+	Request Kind = "request"
+	Upgrade Kind = "upgrade"
+	GRPC    Kind = "grpc"
+	Tunnel  Kind = "tunnel" // a connection of a tcp listener
+)
+
+// What Envoy and the caller check say to each other.
+const (
+	// CheckerKey and KindKey are context extensions of a check.
+	CheckerKey = "checker"
+	KindKey    = "kind"
+	// CallerHeader brings the chain as JSON, and takes the verified caller upstream as text.
+	CallerHeader = "x-forwarded-client-cert"
+	// LeafHeader and SerialsHeader describe a Tunnel's chain, which Envoy cannot give whole.
+	LeafHeader    = "x-certshift-leaf"
+	SerialsHeader = "x-certshift-serials"
+	// ClusterHeader is the check's choice of cluster.
+	ClusterHeader = "x-certshift-cluster"
+	// LeaveKey, in the answer's metadata, tells the caller to reconnect: LeaveNow, or LeaveIfOnceTrusted.
+	LeaveKey           = "leave"
+	LeaveNow           = "now"
+	LeaveIfOnceTrusted = "if_once_trusted"
+)
+
+// The suffixes that follow an ID in the statistics of a listener's inner parts.
+const (
+	TwinStats  = "twin"
+	InnerStats = "inner"
+)
+
+// StatsLabel is the label that holds an ID in Envoy's Prometheus output.
+const StatsLabel = "id"
+
+// Connection is the line that Envoy writes when a connection to a TLS listener ends.
+type Connection struct {
+	ID      string `json:"id"`
+	Peer    string `json:"peer"`
+	Failure string `json:"failure"`
+	// Handshake is how many milliseconds the handshake took, and nil if it never ended.
+	Handshake *float64 `json:"handshake"`
+}
+
+// ServerName returns the name that an upstream's certificate must have. A Unix socket has none unless one is given.
+func ServerName(u *config.Upstream) string {
+	if u.TLS != nil && u.TLS.ServerName != "" {
+		return u.TLS.ServerName
+	}
+	host, _ := u.Address.HostPort()
+	return host
+}
+
+// Pool returns the HTTP version that the upstream is spoken to in, for a kind of traffic.
+func (l *Listener) Pool(kind Kind) config.UpstreamProtocol {
+	switch upstream := &l.Config.Upstream; {
+	case kind == Upgrade: // HTTP/2 would turn it into a CONNECT.
+		return config.HTTP1
+	case upstream.Protocol != config.Auto || upstream.TLS != nil:
+		return upstream.Protocol
+	case kind == GRPC: // Plaintext has no ALPN to ask.
+		return config.HTTP2
+	default:
+		return config.HTTP1
+	}
+}
+
+// Cluster names the cluster for a kind of traffic from a caller who gets no identity of their own.
+func (l *Listener) Cluster(kind Kind) string {
+	if kind == Tunnel {
+		return l.RevisionName("tcp")
+	}
+	return l.RevisionName(string(l.Pool(kind)))
+}

@@ -1,0 +1,78 @@
+package proxy
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/certshift/certshift/internal/callers"
+	"github.com/certshift/certshift/internal/envoy"
+)
+
+const (
+	complaintBurst = 5
+	complaintEvery = 10 * time.Second
+)
+
+// throttle limits the lines that callers can cause. Each reason has its own limit, so a flood of one hides no other.
+type throttle struct {
+	mu      sync.Mutex
+	reasons map[string]*allowance
+}
+
+type allowance struct {
+	limiter *rate.Limiter
+	skipped int
+}
+
+// allow reports whether to log, and how many lines were left out since the last.
+func (t *throttle) allow(reason string) (skipped int, ok bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	a := t.reasons[reason]
+	if a == nil {
+		if t.reasons == nil {
+			t.reasons = map[string]*allowance{}
+		}
+		a = &allowance{limiter: rate.NewLimiter(rate.Every(complaintEvery), complaintBurst)}
+		t.reasons[reason] = a
+	}
+	if !a.limiter.Allow() {
+		a.skipped++
+		return 0, false
+	}
+	skipped, a.skipped = a.skipped, 0
+	return skipped, true
+}
+
+func (p *proxy) handshakeFailed(f envoy.HandshakeFailure) {
+	slots := *p.slotList.Load()
+	at := slices.IndexFunc(slots, func(s *slot) bool { return s.id == f.ID })
+	if at < 0 {
+		return
+	}
+	name := slots[at].view.Load().revision.config.Name
+	p.metrics.HandshakeFailed(name, f.Reason, 1)
+	if f.Reason == envoy.Abandoned {
+		return
+	}
+	if skipped, ok := slots[at].complaints.allow(f.Reason); ok {
+		p.logger.Info("TLS handshake failed", "listener", name, "peer", f.Peer, "reason", f.Reason, "detail", f.Detail, "skipped", skipped)
+	}
+}
+
+func (p *proxy) callerChecked(s *slot, listener string, result callers.Result, why error, peer func() string) {
+	p.metrics.CallerChecked(listener, string(result))
+	if why == nil {
+		return
+	}
+	if skipped, ok := s.complaints.allow(string(result)); ok {
+		message := "Caller refused"
+		if result == callers.Anonymous {
+			message = "Caller goes on as anonymous"
+		}
+		p.logger.Info(message, "listener", listener, "peer", peer(), "detail", why.Error(), "skipped", skipped)
+	}
+}

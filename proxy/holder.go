@@ -1,0 +1,117 @@
+package proxy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/certshift/certshift/certsource"
+	"github.com/certshift/certshift/internal/pki"
+	"github.com/certshift/certshift/internal/report"
+)
+
+// Renewers act by nine tenths of a certificate's life, and a month ahead on a long one.
+const (
+	lateShare  = 10
+	lateAtMost = 7 * 24 * time.Hour
+)
+
+// holder is a certificate source, and what has been said about it: each change of state is told once.
+// All but its Keeper belongs to the loop.
+type holder struct {
+	*certsource.Keeper
+	listener string
+	role     report.Role
+	journal  *journal
+
+	choice   certsource.Choice // the latest
+	inUse    *pki.Pair
+	heldBack string
+	warnings []string
+	expiry   report.Outcome
+}
+
+// choose returns what should be in use now, or why there is nothing. A nil holder has nothing, and no fault.
+func (h *holder) choose(now time.Time) (*pki.Pair, error) {
+	if h == nil {
+		return nil, nil
+	}
+	h.choice = h.Choose(now)
+	held := cmp.Or(h.choice.HeldBack, &report.HeldBack{})
+	// Envoy's refusals are told as they happen.
+	if held.Message != h.heldBack && held.Message != "" && held.Reason != string(report.Refused) {
+		h.record(report.Held, held.Message, 0)
+		h.journal.logger.Info("Certificate held back", "listener", h.listener, "role", h.role, "reason", held.Reason, "detail", held.Message)
+	}
+	h.heldBack = held.Message
+	if h.choice.Pair == nil {
+		source := h.Report().Source
+		return nil, lackf("no usable %s certificate from %s: %s", h.role, source.Name, cmp.Or(held.Message, source.Error, "it has given none yet"))
+	}
+	return h.choice.Pair, nil
+}
+
+// confirm notes that the latest choice is in use. It may be called on nil.
+func (h *holder) confirm() {
+	if h == nil {
+		return
+	}
+	if pair := h.choice.Pair; pair.ID() != h.inUse.ID() {
+		h.Confirm(pair)
+		outcome, message, took := report.Rotated, "Certificate rotated", time.Since(h.choice.Noticed)
+		if h.inUse == nil {
+			outcome, message = report.Loaded, "Certificate loaded"
+		}
+		h.inUse, h.warnings, h.expiry = pair, nil, ""
+		c, source := report.Describe(pair.Chain...), h.Report().Source.Name
+		expires := c.NotAfter.UTC().Format(time.RFC3339)
+		h.record(outcome, fmt.Sprintf("%s, serial %s, expires %s, from %s", c.Subject, c.Serial, expires, source), took)
+		h.journal.logger.Info(message, "listener", h.listener, "role", h.role,
+			"subject", c.Subject, "serial", c.Serial, "expires", expires, "source", source, "took", took.Round(10*time.Microsecond).String())
+	}
+	for _, warning := range h.choice.Warnings {
+		if !slices.Contains(h.warnings, warning) {
+			h.warn(warning)
+		}
+	}
+	h.warnings = h.choice.Warnings
+}
+
+// refuse notes that Envoy would not use the latest choice.
+func (h *holder) refuse(why error) {
+	pair := h.choice.Pair
+	h.Refuse(pair, why)
+	detail := fmt.Sprintf("serial %s: %v", pki.Serial(pair.Leaf()), why)
+	h.record(report.Refused, detail, 0)
+	h.journal.logger.Info("Certificate held back", "listener", h.listener, "role", h.role, "reason", report.Refused, "detail", detail)
+}
+
+func (h *holder) watchExpiry(now time.Time) {
+	if h.inUse == nil {
+		return
+	}
+	from, until := pki.Validity(h.inUse.Chain)
+	outcome, verb := report.Expired, "expired"
+	switch left := until.Sub(now); {
+	case left > min(until.Sub(from)/lateShare, lateAtMost):
+		return
+	case left > 0:
+		outcome, verb = report.Expiring, "expires"
+	}
+	if outcome != h.expiry {
+		h.expiry = outcome
+		message := fmt.Sprintf("serial %s %s at %s, and %s has no better one",
+			pki.Serial(h.inUse.Leaf()), verb, until.UTC().Format(time.RFC3339), h.Report().Source.Name)
+		h.record(outcome, message, 0)
+		h.warn(message)
+	}
+}
+
+func (h *holder) warn(detail string) {
+	h.journal.logger.Info("Certificate warning", "listener", h.listener, "role", h.role, "detail", detail)
+}
+
+func (h *holder) record(outcome report.Outcome, message string, took time.Duration) {
+	h.journal.record(report.Decision{Listener: h.listener, Role: h.role, Outcome: outcome, Message: message}, took)
+}

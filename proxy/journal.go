@@ -1,0 +1,41 @@
+package proxy
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/certshift/certshift/internal/admin"
+	"github.com/certshift/certshift/internal/report"
+)
+
+const keptDecisions = 50
+
+// journal counts decisions, passes them on, and keeps the latest for status.
+type journal struct {
+	logger  klog.Logger
+	metrics *admin.Metrics
+	forward func(report.Decision)
+
+	mu     sync.Mutex
+	latest []report.Decision
+}
+
+func (j *journal) record(d report.Decision, took time.Duration) {
+	d.Time = time.Now()
+	j.mu.Lock()
+	j.latest = append(j.latest[max(len(j.latest)+1-keptDecisions, 0):], d)
+	j.mu.Unlock()
+	j.metrics.Decided(d, took)
+	if j.forward != nil {
+		j.forward(d)
+	}
+}
+
+func (j *journal) decisions() []report.Decision {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Clone(j.latest)
+}

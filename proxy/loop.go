@@ -1,0 +1,124 @@
+package proxy
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/certshift/certshift/internal/envoy"
+	"github.com/certshift/certshift/internal/report"
+)
+
+const (
+	upkeepEvery = 5 * time.Second
+	// stuckAfter is longer than any one wait for Envoy.
+	stuckAfter = 3 * time.Minute
+)
+
+// steer is the one loop that changes what Envoy serves. An error means that this Envoy cannot be relied on.
+func (p *proxy) steer(steering context.Context, e *session) error {
+	ctx, cancel := context.WithCancel(e.life)
+	defer cancel()
+	defer context.AfterFunc(steering, cancel)()
+	if err := e.awaitLive(ctx); err != nil {
+		return err
+	}
+	p.logger.Info("Envoy started", "version", p.binary.Version, "pid", e.pid, "workers", p.options.Concurrency)
+	p.session.Store(e)
+	if p.drain.active() {
+		if err := e.admin.AskToLeave(ctx); err != nil {
+			return err
+		}
+	}
+	upkeep := time.NewTicker(upkeepEvery)
+	defer upkeep.Stop()
+	for {
+		if err := p.catchUp(ctx, e); err != nil {
+			return err
+		}
+		select {
+		case <-p.wake:
+		case <-upkeep.C:
+			if err := p.upkeep(ctx, e); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// catchUp takes a new configuration if there is one, and applies each listener for which something has changed.
+func (p *proxy) catchUp(ctx context.Context, e *session) error {
+	edit := p.configFile.take()
+	if edit != nil {
+		p.adopt(edit)
+	}
+	for _, s := range p.slots {
+		if s.dirty.Swap(false) {
+			p.turn()
+			if err := p.reconcile(ctx, e, s); err != nil {
+				return err
+			}
+		}
+	}
+	if edit != nil {
+		p.journal.record(report.Decision{Outcome: report.ConfigApplied, Message: fmt.Sprintf("%d listeners", len(edit.Listeners))}, 0)
+		p.logger.Info("Configuration applied", "file", p.options.ConfigFile, "listeners", len(edit.Listeners))
+	}
+	return nil
+}
+
+// upkeep does what no event announces.
+func (p *proxy) upkeep(ctx context.Context, e *session) error {
+	p.turn()
+	if _, err := e.admin.Live(ctx); err != nil {
+		return err
+	}
+	now := time.Now()
+	for _, s := range p.slots {
+		if s.active != nil && !s.retired {
+			s.active.upkeep(now)
+		}
+		if s.bound && !s.retired && !p.drain.active() && s.socket.abandoned() {
+			if err := p.reopen(ctx, e, s); err != nil {
+				return err
+			}
+		}
+	}
+	if err := p.dropUnused(ctx, e); err != nil {
+		return err
+	}
+	return e.xds.Sweep(ctx)
+}
+
+// dropUnused forgets the listeners that have left the configuration and lost their last connection.
+func (p *proxy) dropUnused(ctx context.Context, e *session) error {
+	finished := func(s *slot) bool { return s.retired && (s.closed || s.active == nil) && !s.bound }
+	if !slices.ContainsFunc(p.slots, finished) {
+		return nil
+	}
+	stats, err := e.admin.Stats(ctx)
+	if err != nil {
+		return err
+	}
+	p.setSlots(slices.DeleteFunc(slices.Clone(p.slots), func(s *slot) bool {
+		if !finished(s) || stats.Value(envoy.Connections, s.id)+stats.Value(envoy.ConnectionsPending, s.id) > 0 {
+			return false
+		}
+		s.release()
+		e.xds.Release(s.id, 0)
+		return true
+	}))
+	return nil
+}
+
+func (p *proxy) turn() {
+	now := time.Now()
+	p.lastTurn.Store(&now)
+}
+
+// Live is false once the loop has stood still for long, as when Envoy cannot be started. A certificate or an
+// upstream has no say in it: a restart would mend neither.
+func (p *proxy) Live() bool { return p.drain.active() || time.Since(*p.lastTurn.Load()) < stuckAfter }

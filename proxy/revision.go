@@ -1,0 +1,132 @@
+package proxy
+
+import (
+	"context"
+	"crypto/x509"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/certshift/certshift/certsource"
+	"github.com/certshift/certshift/internal/callers"
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/model"
+	"github.com/certshift/certshift/internal/nodes"
+	"github.com/certshift/certshift/internal/report"
+)
+
+// revision is one version of a listener's configuration, with its sources open. What does not apply is nil.
+type revision struct {
+	// base has what no source can change.
+	base   model.Listener
+	config *config.Listener
+
+	serving, client, signer                           *holder
+	callerCAs, crls, upstreamCAs, watchCAs, trustedBy []*bundle
+	resolver                                          *resolver
+	kubelets                                          *nodes.Set
+	inner                                             innerCertificate
+	identities                                        *callers.Identities
+	checker                                           *callers.Checker
+
+	lease *lease
+}
+
+func (p *proxy) newRevision(s *slot, c *config.Listener) *revision {
+	use := &lease{sources: p.sources, listener: c.Name, changed: s.touch}
+	r := &revision{config: c, lease: use, base: model.Listener{
+		ID: s.id, Revision: s.lastRevision, Config: c, Bind: s.bindAddress(), Twin: s.twin,
+	}}
+	if c.TLS != nil {
+		r.serving = use.holder(report.Serving, c.TLS.Certificate)
+		r.trustedBy = use.bundles(report.TrustedBy, c.TLS.TrustedBy)
+	}
+	if host, _ := c.Upstream.Address.HostPort(); host != "" {
+		r.resolver = use.resolver(host)
+	}
+	if tls := c.Upstream.TLS; tls != nil {
+		r.upstreamCAs = use.bundles(report.UpstreamCA, tls.CA)
+		if tls.Certificate != nil {
+			r.client = use.holder(report.Client, *tls.Certificate)
+		}
+		if tls.CallerIdentity != nil {
+			r.signer, r.identities = use.holder(report.Signer, authorityIn(tls.CallerIdentity.Dir)), callers.NewIdentities(tls.CallerIdentity)
+			use.onRelease(r.identities.DropAll)
+		}
+	}
+	if c.Kubelets != nil {
+		r.signer = use.holder(report.Signer, authorityIn(c.Kubelets.Dir))
+		r.callerCAs = use.bundles(report.ClientCA, []config.Bundle{{File: filepath.Join(c.Kubelets.Dir, "client.crt")}})
+		if c.Kubelets.Watch != nil {
+			r.watchCAs = use.bundles(report.UpstreamCA, c.Kubelets.Watch.CA)
+		}
+		r.kubelets = use.kubelets(c, r.client, r.watchCAs)
+	}
+	if auth := c.ClientAuth(); auth != nil {
+		r.callerCAs, r.crls = use.bundles(report.ClientCA, auth.CA), use.bundles(report.CRL, auth.CRL)
+		r.checker = callers.NewChecker(callers.Policy{
+			Auth: auth, CAs: asSources(r.callerCAs), CRLs: asSources(r.crls), Cluster: r.cluster,
+			Checked: func(result callers.Result, why error, peer func() string) {
+				p.callerChecked(s, c.Name, result, why, peer)
+			},
+		})
+		use.onRelease(func() { time.AfterFunc(model.Grace, func() { p.checks.Remove(r.base.Checker(), r.checker) }) })
+	}
+	return r
+}
+
+func authorityIn(dir string) config.Certificate {
+	return config.Certificate{CertFile: filepath.Join(dir, "ca.crt"), KeyFile: filepath.Join(dir, "ca.key")}
+}
+
+func asSources(bundles []*bundle) []callers.Source {
+	sources := make([]callers.Source, len(bundles))
+	for i, b := range bundles {
+		sources[i] = b
+	}
+	return sources
+}
+
+// cluster says where a checked request goes. A nil caller is anonymous.
+func (r *revision) cluster(_ context.Context, caller *x509.Certificate, kind model.Kind) (string, error) {
+	if caller == nil || r.identities == nil {
+		return r.base.Cluster(kind), nil
+	}
+	return r.identities.Cluster(caller, kind)
+}
+
+// holdByTrust makes this revision's trustedBy the one that its serving certificate waits for.
+func (r *revision) holdByTrust() {
+	if r.serving == nil {
+		return
+	}
+	trusts := make([]*certsource.Trust, len(r.trustedBy))
+	for i, b := range r.trustedBy {
+		trusts[i] = b.Trust
+	}
+	r.serving.SetTrustedBy(trusts)
+}
+
+func (r *revision) holders() []*holder {
+	return slices.DeleteFunc([]*holder{r.serving, r.client, r.signer}, func(h *holder) bool { return h == nil })
+}
+
+func (r *revision) bundles() []*bundle {
+	return slices.Concat(r.callerCAs, r.crls, r.upstreamCAs, r.watchCAs, r.trustedBy)
+}
+
+func (r *revision) upkeep(now time.Time) {
+	for _, h := range r.holders() {
+		h.watchExpiry(now)
+	}
+	if r.identities != nil {
+		r.identities.DropIdle(now)
+	}
+}
+
+// release may be called on nil.
+func (r *revision) release() {
+	if r != nil {
+		r.lease.release()
+	}
+}

@@ -1,0 +1,107 @@
+package proxy
+
+import (
+	"errors"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/certshift/certshift/internal/config"
+)
+
+// socket is a Unix listener's file. Envoy would unlink whatever is in its way, and leave a gap in which callers are
+// refused. So it binds a hidden name, which takes the public one by a rename. The methods may be called on nil.
+type socket struct {
+	path, staging string
+	ours          atomic.Pointer[fs.FileInfo]
+	shared        bool // another copy may take it over at any moment
+}
+
+func newSocket(path, unique string) *socket {
+	staging := filepath.Join(filepath.Dir(path), "."+unique)
+	// Four characters still keep two copies apart. With no room for those, the public name is bound directly.
+	if cut := len(staging) - config.MaxSocketPath; cut > len(unique)-4 {
+		staging = path
+	} else if cut > 0 {
+		staging = staging[:config.MaxSocketPath]
+	}
+	return &socket{path: path, staging: staging}
+}
+
+// claim checks that the path may be replaced.
+func (s *socket) claim(takeOver bool) error {
+	if s == nil || s.owned() {
+		return nil
+	}
+	s.shared = takeOver
+	if err := os.MkdirAll(filepath.Dir(s.path), 0o700); err != nil {
+		return portErrorf("make the socket's folder: %w", err)
+	}
+	switch info, err := os.Lstat(s.path); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return portErrorf("look at the socket's path: %w", err)
+	case info.Mode().Type() != fs.ModeSocket:
+		return portErrorf("%s exists and is not a socket; remove it or choose another path", s.path)
+	case !takeOver && s.answers():
+		return portErrorf("%s is taken by another process; stop that, or set reusePort to take the socket over", s.path)
+	default:
+		return nil
+	}
+}
+
+// publish gives the socket that Envoy has bound its public name.
+func (s *socket) publish() error {
+	if s == nil {
+		return nil
+	}
+	info, err := os.Lstat(s.staging)
+	if errors.Is(err, fs.ErrNotExist) && s.owned() {
+		return nil // Handed on by the listener before this one.
+	}
+	if err == nil {
+		err = os.Rename(s.staging, s.path)
+	}
+	if err != nil {
+		return portErrorf("put the socket in place: %w", err)
+	}
+	s.ours.Store(&info)
+	return nil
+}
+
+// withdraw removes the file, unless that could race with a copy that is taking over.
+func (s *socket) withdraw() {
+	if s == nil {
+		return
+	}
+	if s.owned() && !s.shared {
+		_ = os.Remove(s.path) // The next copy replaces a dead socket anyway.
+	}
+	s.ours.Store(nil)
+}
+
+// lost reports whether callers no longer reach this copy by the path.
+func (s *socket) lost() bool { return s != nil && !s.owned() }
+
+// abandoned reports whether they reach nobody, as when the file was deleted or the copy that took over has ended.
+func (s *socket) abandoned() bool { return s.lost() && !s.answers() }
+
+func (s *socket) owned() bool {
+	ours := s.ours.Load()
+	info, err := os.Lstat(s.path)
+	return ours != nil && err == nil && os.SameFile(*ours, info)
+}
+
+// answers is also true when it cannot be told.
+func (s *socket) answers() bool {
+	conn, err := net.DialTimeout("unix", s.path, time.Second)
+	if err == nil {
+		conn.Close()
+	}
+	return !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, fs.ErrNotExist)
+}

@@ -1,0 +1,111 @@
+// Package xds turns a listener's model into Envoy resources and serves them, one acknowledged step at a time.
+// It reads no file and knows no Kubernetes type.
+package xds
+
+import (
+	"fmt"
+	"math"
+
+	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	metricsv3 "github.com/envoyproxy/go-control-plane/envoy/config/metrics/v3"
+	overloadv3 "github.com/envoyproxy/go-control-plane/envoy/config/overload/v3"
+	internallistenerv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/bootstrap/internal_listener/v3"
+	connectionsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/resource_monitors/downstream_connections/v3"
+	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/types/known/structpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/certshift/certshift/internal/model"
+)
+
+// controlCluster carries both xDS and the caller check.
+const controlCluster = "control"
+
+// Bootstrap returns, as JSON, the configuration of an Envoy that takes all else from controlSocket.
+func Bootstrap(controlSocket, adminSocket string) ([]byte, error) {
+	data, err := protojson.Marshal(bootstrap(controlSocket, adminSocket))
+	if err != nil {
+		return nil, fmt.Errorf("encode Envoy's bootstrap: %w", err)
+	}
+	return data, nil
+}
+
+func bootstrap(controlSocket, adminSocket string) *bootstrapv3.Bootstrap {
+	control := staticCluster(controlCluster, pipeAddress(controlSocket, 0))
+	control.TypedExtensionProtocolOptions = protocolOptions(explicitHTTP2(&corev3.Http2ProtocolOptions{
+		MaxConcurrentStreams: wrapperspb.UInt32(math.MaxInt32),
+	}))
+	// The watchdogs only count, and at their default pace they are most of an idle Envoy's work.
+	slowWatchdog := &bootstrapv3.Watchdog{MissTimeout: seconds(30), MegamissTimeout: seconds(60)}
+	return &bootstrapv3.Bootstrap{
+		Node:  &corev3.Node{Id: "certshift", Cluster: "certshift"},
+		Admin: &bootstrapv3.Admin{Address: pipeAddress(adminSocket, privateMode), IgnoreGlobalConnLimit: true},
+		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{
+			AdsConfig: &corev3.ApiConfigSource{
+				ApiType:                   corev3.ApiConfigSource_DELTA_GRPC,
+				SetNodeOnFirstMessageOnly: true,
+				GrpcServices:              []*corev3.GrpcService{controlService()},
+			},
+			CdsConfig: fromADS(),
+			LdsConfig: fromADS(),
+		},
+		StaticResources: &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{control}},
+		BootstrapExtensions: []*corev3.TypedExtensionConfig{
+			extension("envoy.bootstrap.internal_listener", &internallistenerv3.InternalListener{}),
+		},
+		LayeredRuntime:  runtimeLayers(),
+		StatsConfig:     statsConfig(),
+		Watchdogs:       &bootstrapv3.Watchdogs{MainThreadWatchdog: slowWatchdog, WorkerWatchdog: slowWatchdog},
+		OverloadManager: noGlobalLimit(),
+	}
+}
+
+func controlService() *corev3.GrpcService {
+	return &corev3.GrpcService{TargetSpecifier: &corev3.GrpcService_EnvoyGrpc_{EnvoyGrpc: &corev3.GrpcService_EnvoyGrpc{ClusterName: controlCluster}}}
+}
+
+// noGlobalLimit stops Envoy's warning that there is none. Each listener has a limit of its own.
+func noGlobalLimit() *overloadv3.OverloadManager {
+	return &overloadv3.OverloadManager{
+		RefreshInterval: seconds(60),
+		ResourceMonitors: []*overloadv3.ResourceMonitor{{
+			Name: "envoy.resource_monitors.global_downstream_max_connections",
+			ConfigType: &overloadv3.ResourceMonitor_TypedConfig{
+				TypedConfig: pack(&connectionsv3.DownstreamConnectionsConfig{MaxActiveDownstreamConnections: math.MaxInt32}),
+			},
+		}},
+	}
+}
+
+func runtimeLayers() *bootstrapv3.LayeredRuntime {
+	return &bootstrapv3.LayeredRuntime{Layers: []*bootstrapv3.RuntimeLayer{
+		{Name: "static", LayerSpecifier: &bootstrapv3.RuntimeLayer_StaticLayer{StaticLayer: &structpb.Struct{Fields: map[string]*structpb.Value{
+			// At the default of 500, a client that cancels many calls loses the other streams of its connection.
+			"overload.premature_reset_total_stream_count": structpb.NewNumberValue(burstOfResets),
+		}}}},
+		// The listeners' connection limits are set here.
+		{Name: "admin", LayerSpecifier: &bootstrapv3.RuntimeLayer_AdminLayer_{AdminLayer: &bootstrapv3.RuntimeLayer_AdminLayer{}}},
+	}}
+}
+
+// statsConfig keeps only what metrics and shutdown read, so that a cluster costs little memory.
+func statsConfig() *metricsv3.StatsConfig {
+	kept := new(matcherv3.ListStringMatcher)
+	for _, name := range []string{
+		"cx_active", "cx_total", "cx_overflow", "cx_tx_bytes_buffered", "pre_cx_active",
+		"rq_active", "rq_total", "rq_time", "rq_1xx", "rq_2xx", "rq_3xx", "rq_4xx", "rq_5xx",
+	} {
+		kept.Patterns = append(kept.Patterns, &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Suffix{Suffix: ".downstream_" + name}})
+	}
+	return &metricsv3.StatsConfig{
+		UseAllDefaultTags: wrapperspb.Bool(false),
+		StatsTags: []*metricsv3.TagSpecifier{{
+			TagName:  model.StatsLabel,
+			TagValue: &metricsv3.TagSpecifier_Regex{Regex: `^[a-z]+\.((l\d+[a-z]*)\.)`},
+		}},
+		StatsMatcher: &metricsv3.StatsMatcher{StatsMatcher: &metricsv3.StatsMatcher_InclusionList{InclusionList: kept}},
+	}
+}

@@ -1,0 +1,133 @@
+package xds
+
+import (
+	"net"
+	"net/http"
+	"strconv"
+
+	accesslogv3 "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	filterstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/set_filter_state/v3"
+	httpstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/set_filter_state/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	internalupstreamv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/internal_upstream/v3"
+	rawbufferv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/raw_buffer/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/certshift/certshift/internal/model"
+	"github.com/certshift/certshift/internal/pki"
+)
+
+// A connect listener tunnels what the API server dials. A tunnel to a known kubelet leads to an inner listener instead,
+// which ends the TLS and dials that kubelet anew.
+const (
+	targetKey    = "envoy.upstream.dynamic_host"
+	targetFormat = "%FILTER_STATE(" + targetKey + ":PLAIN)%"
+)
+
+func innerName(l *model.Listener) string  { return l.Name(model.InnerStats) }
+func tunnelName(l *model.Listener) string { return l.RevisionName("tunnel") }
+
+func anonymousName(l *model.Listener, kind model.Kind) string { return l.Cluster(kind) + ".anonymous" }
+
+// kubeletName changes with each rotation: replacing a forward proxy cluster under one name fails requests.
+func kubeletName(l *model.Listener, kind model.Kind) string {
+	return l.Cluster(kind) + "." + model.Digest(append(pki.EncodeCertificates(l.Upstream.CAs), l.Upstream.Certificate.ID()...))
+}
+
+func connectChain(l *model.Listener) *listenerv3.FilterChain {
+	// Only a hashable value keeps apart the connections to different targets.
+	target := filterState(targetKey, "envoy.hashable_string", "%REQ(:authority)%")
+	target.SharedWithUpstream = filterstatev3.FilterStateValue_ONCE
+	manager := tunnelManager(l.ID,
+		httpFilter("target", &httpstatev3.Config{OnRequestHeaders: []*filterstatev3.FilterStateValue{target}}), resolveFilter())
+	manager.RouteSpecifier = routesFromADS(routesName(l))
+	return chain(nil, networkFilter("http", manager))
+}
+
+// targetRoutes picks kubelets by address, since webhooks and aggregated APIs listen on their port too.
+func targetRoutes(l *model.Listener) *routev3.RouteConfiguration {
+	table := routeTable(routesName(l), anyHost(tunnel(tunnelName(l))))
+	if len(l.Kubelets) > 0 {
+		kubelets := &routev3.VirtualHost{Name: "kubelets", Routes: []*routev3.Route{tunnel(innerName(l))}}
+		for _, host := range l.Kubelets {
+			kubelets.Domains = append(kubelets.Domains, net.JoinHostPort(host, strconv.Itoa(l.Config.Kubelets.Port)))
+		}
+		table.VirtualHosts = append(table.VirtualHosts, kubelets)
+	}
+	return table
+}
+
+func innerListener(l *model.Listener) *listenerv3.Listener {
+	manager := connectionManager(l.ID+model.InnerStats, resolveFilter())
+	manager.RouteSpecifier = routesFromADS(innerName(l))
+	manager.LocalReplyConfig = explainFailures()
+	tls := serverTLS(l, "h2", "http/1.1")
+	askForCertificate(tls, l, tlsv3.CertificateValidationContext_VERIFY_TRUST_CHAIN)
+
+	listener := internalListener(innerName(l), l)
+	listener.ListenerFilters = []*listenerv3.ListenerFilter{tlsInspector()}
+	listener.ListenerFiltersTimeout, listener.ContinueOnListenerFiltersTimeout = seconds(handshakeSeconds), true
+	addHTTPChains(listener, manager, "h2", transportSocket("tls", tls))
+	for _, c := range listener.GetFilterChains() {
+		c.FilterChainMatch.TransportProtocol = "tls"
+	}
+	// A node reports its own address, and could name a Service's. Plaintext and TLS for a Service stay untouched.
+	untouched := func() *listenerv3.FilterChain {
+		return chain(nil, resolveTargetFilter(l), networkFilter("tcp", tcpProxy(l.ID+model.InnerStats, tunnelName(l))))
+	}
+	service := untouched()
+	service.FilterChainMatch = &listenerv3.FilterChainMatch{ServerNames: []string{"*.svc"}}
+	listener.FilterChains, listener.DefaultFilterChain = append(listener.FilterChains, service), untouched()
+	return listener
+}
+
+// explainFailures makes kubectl show why a kubelet cannot be reached. Of Envoy's own 503 it shows nothing.
+func explainFailures() *hcmv3.LocalReplyConfig {
+	unavailable := &accesslogv3.ComparisonFilter{Value: &corev3.RuntimeUInt32{DefaultValue: http.StatusServiceUnavailable}}
+	return &hcmv3.LocalReplyConfig{
+		Mappers: []*hcmv3.ResponseMapper{{
+			Filter: &accesslogv3.AccessLogFilter{FilterSpecifier: &accesslogv3.AccessLogFilter_StatusCodeFilter{
+				StatusCodeFilter: &accesslogv3.StatusCodeFilter{Comparison: unavailable},
+			}},
+			StatusCode: wrapperspb.UInt32(http.StatusInternalServerError),
+		}},
+		BodyFormat: format("certshift: kubelet " + targetFormat + ": %LOCAL_REPLY_BODY% (%UPSTREAM_TRANSPORT_FAILURE_REASON%)"),
+	}
+}
+
+// innerRoutes attach the rotating certificate only for a caller that showed the host-local one. The same socket
+// carries pods/proxy and services/proxy, which a user can aim at a kubelet.
+func innerRoutes(l *model.Listener) *routev3.RouteConfiguration {
+	var gatedRoutes, anonymous []*routev3.Route
+	for _, kind := range []model.Kind{model.Upgrade, model.Request} {
+		route := forward(matchKind(kind), kubeletName(l, kind))
+		route.Match.TlsContext = &routev3.RouteMatch_TlsContextMatchOptions{Presented: wrapperspb.Bool(true), Validated: wrapperspb.Bool(true)}
+		// Envoy verifies the name in Host, so that must be the address that was dialled.
+		route.GetRoute().HostRewriteSpecifier = &routev3.RouteAction_HostRewrite{HostRewrite: targetFormat}
+		gatedRoutes, anonymous = append(gatedRoutes, route), append(anonymous, forward(matchKind(kind), anonymousName(l, kind)))
+	}
+	return routeTable(innerName(l), anyHost(append(gatedRoutes, anonymous...)...))
+}
+
+func connectClusters(l *model.Listener) []*clusterv3.Cluster {
+	inner := staticCluster(innerName(l), internalAddress(innerName(l)))
+	inner.TransportSocket = transportSocket("internal", &internalupstreamv3.InternalUpstreamTransport{
+		TransportSocket: transportSocket("raw", &rawbufferv3.RawBuffer{}),
+	})
+	clusters := []*clusterv3.Cluster{inner, forwardCluster(tunnelName(l), l, true)}
+	for _, kind := range []model.Kind{model.Upgrade, model.Request} {
+		if kind == model.Request && l.Pool(kind) == l.Pool(model.Upgrade) {
+			break
+		}
+		clusters = append(clusters,
+			forwardHTTPCluster(kubeletName(l, kind), l, kind, l.Upstream),
+			// No certificate and no verifying, as without the proxy.
+			forwardHTTPCluster(anonymousName(l, kind), l, kind, model.Upstream{}))
+	}
+	return clusters
+}

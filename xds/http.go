@@ -1,0 +1,140 @@
+package xds
+
+import (
+	"time"
+
+	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routerv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/router/v3"
+	httpinspectorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/http_inspector/v3"
+	tlsinspectorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/tls_inspector/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	earlymutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/http/early_header_mutation/header_mutation/v3"
+	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/certshift/certshift/internal/model"
+)
+
+const (
+	// Go's servers take 1 MiB of headers, and the command of an exec is in its URL.
+	headerKiB   = 1024
+	headerCount = 10000
+
+	callerStreams = 10000
+	burstOfResets = 100000
+
+	protoHeader      = "x-forwarded-proto"
+	savedProtoHeader = "x-certshift-proto"
+)
+
+// serveHTTP gives a listener the same filters whatever its clientAuth says, and leaves it to the routes to switch
+// them on. An open connection keeps its filters but follows the newest routes, so an edit binds it too.
+func serveHTTP(listener *listenerv3.Listener, l *model.Listener) {
+	manager := connectionManager(l.ID, append(checkFilters(), leaveFilter())...)
+	manager.RouteSpecifier = routesFromADS(routesName(l))
+	manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE_SET
+	manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{Chain: true, Format: hcmv3.HttpConnectionManager_JSON}
+
+	inspector, http2 := listenerFilter("http_inspector", &httpinspectorv3.HttpInspector{}), "h2c"
+	if l.Config.TLS != nil {
+		inspector, http2 = tlsInspector(), "h2"
+	}
+	listener.ListenerFilters = append(listener.ListenerFilters, inspector)
+	addHTTPChains(listener, manager, http2, listenerTLS(l, "h2", "http/1.1"), stampFilter(l))
+}
+
+// addHTTPChains splits the two versions of HTTP for the sake of how a connection ends. Envoy's one timer for that
+// both drops what a stalled reader has yet to take, and waits for the peer to close first. HTTP/1 must do neither,
+// as its close ends an upgraded stream. HTTP/2 must wait, or the caller's window updates draw a reset that loses the tail.
+func addHTTPChains(listener *listenerv3.Listener, manager *hcmv3.HttpConnectionManager, http2 string, tls *corev3.TransportSocket, first ...*listenerv3.Filter) {
+	for _, version := range []struct {
+		alpn   []string
+		linger time.Duration
+	}{{nil, 0}, {[]string{http2}, time.Hour}} {
+		manager.DelayedCloseTimeout = durationpb.New(version.linger)
+		c := chain(tls, append(first[:len(first):len(first)], networkFilter("http", manager))...)
+		c.FilterChainMatch = &listenerv3.FilterChainMatch{ApplicationProtocols: version.alpn}
+		listener.FilterChains = append(listener.FilterChains, c)
+	}
+}
+
+func tlsInspector() *listenerv3.ListenerFilter {
+	return listenerFilter("tls_inspector", &tlsinspectorv3.TlsInspector{})
+}
+
+// connectionManager passes requests on as they came, and puts no deadline on a stream.
+func connectionManager(statPrefix string, filters ...*hcmv3.HttpFilter) *hcmv3.HttpConnectionManager {
+	return &hcmv3.HttpConnectionManager{
+		StatPrefix: statPrefix,
+		HttpFilters: append(filters,
+			httpFilter("router", &routerv3.Router{SuppressEnvoyHeaders: true, DynamicStats: wrapperspb.Bool(false)})),
+		UpgradeConfigs:             []*hcmv3.HttpConnectionManager_UpgradeConfig{{UpgradeType: "websocket"}, {UpgradeType: "spdy/3.1"}},
+		StreamIdleTimeout:          never(),
+		StreamFlushTimeout:         never(),
+		RequestHeadersTimeout:      seconds(60),
+		MaxRequestHeadersKb:        wrapperspb.UInt32(headerKiB),
+		NormalizePath:              wrapperspb.Bool(false),
+		GenerateRequestId:          wrapperspb.Bool(false),
+		ServerHeaderTransformation: hcmv3.HttpConnectionManager_PASS_THROUGH,
+		Proxy_100Continue:          true,
+		CommonHttpProtocolOptions:  &corev3.HttpProtocolOptions{MaxHeadersCount: wrapperspb.UInt32(headerCount)},
+		HttpProtocolOptions: &corev3.Http1ProtocolOptions{
+			AcceptHttp_10:         true,
+			DefaultHostForHttp_10: "localhost",
+			EnableTrailers:        true,
+			// Some Java clients offer this upgrade on every plain request.
+			IgnoreHttp_11Upgrade: []*matcherv3.StringMatcher{{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: "TLS/"}}},
+		},
+		Http2ProtocolOptions:          callerHTTP2(),
+		EarlyHeaderMutationExtensions: []*corev3.TypedExtensionConfig{saveProto()},
+	}
+}
+
+// http2Options has a small window for each stream, which bounds the cost of a stalled reader, and a large one for
+// the connection, so that stalled streams do not hold up the others.
+func http2Options(streams uint32) *corev3.Http2ProtocolOptions {
+	return &corev3.Http2ProtocolOptions{
+		MaxConcurrentStreams:        wrapperspb.UInt32(streams),
+		InitialStreamWindowSize:     wrapperspb.UInt32(2 * bufferBytes),
+		InitialConnectionWindowSize: wrapperspb.UInt32(1 << 30),
+		// The flood guards end the whole connection, and short log lines to a slow reader would trip their defaults.
+		MaxOutboundFrames:        wrapperspb.UInt32(1000000),
+		MaxOutboundControlFrames: wrapperspb.UInt32(burstOfResets),
+		MaxHeaderFieldSizeKb:     wrapperspb.UInt32(256),
+	}
+}
+
+func callerHTTP2() *corev3.Http2ProtocolOptions {
+	options := http2Options(callerStreams)
+	options.StreamResetBurst, options.StreamResetRate = wrapperspb.UInt64(burstOfResets), wrapperspb.UInt64(callerStreams)
+	// One malformed request is no reason to end the other streams of its connection.
+	options.OverrideStreamErrorOnInvalidHttpMessage = wrapperspb.Bool(true)
+	return options
+}
+
+// saveProto notes the caller's own X-Forwarded-Proto before Envoy makes one up. routeTable puts it back.
+func saveProto() *corev3.TypedExtensionConfig {
+	return extension("save_proto", &earlymutationv3.HeaderMutation{Mutations: []*mutationv3.HeaderMutation{
+		{Action: &mutationv3.HeaderMutation_Remove{Remove: savedProtoHeader}},
+		{Action: &mutationv3.HeaderMutation_Append{Append: setHeader(savedProtoHeader, "%REQ("+protoHeader+")%")}},
+	}})
+}
+
+func httpFilter(name string, m proto.Message) *hcmv3.HttpFilter {
+	return &hcmv3.HttpFilter{Name: name, ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: pack(m)}}
+}
+
+// dormantFilter costs nothing until a route switches it on.
+func dormantFilter(name string, m proto.Message) *hcmv3.HttpFilter {
+	filter := httpFilter(name, m)
+	filter.Disabled = true
+	return filter
+}
+
+func routesFromADS(name string) *hcmv3.HttpConnectionManager_Rds {
+	return &hcmv3.HttpConnectionManager_Rds{Rds: &hcmv3.Rds{RouteConfigName: name, ConfigSource: fromADS()}}
+}

@@ -1,0 +1,132 @@
+package xds
+
+import (
+	"net/netip"
+	"time"
+
+	accesslogv3 "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	streamlogv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/access_loggers/stream/v3"
+	proxyprotocolv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/proxy_protocol/v3"
+	echov3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/echo/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/structpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/model"
+)
+
+const (
+	// bufferBytes is held for a reader that stalls, before the sender is made to wait.
+	bufferBytes = 128 << 10
+	// firstBytesSeconds and handshakeSeconds together stay under model.Grace.
+	firstBytesSeconds = 5
+	handshakeSeconds  = 15
+)
+
+// portListener returns the listener that callers reach. No rotation changes it.
+func portListener(l *model.Listener) *listenerv3.Listener {
+	listener := &listenerv3.Listener{
+		Name:       model.PortName(l.Config.Address),
+		StatPrefix: l.ID,
+		Address:    bindAddress(l.Bind),
+		// Shutdown stops the inbound listeners, and leaves the twin and the inner ones.
+		TrafficDirection: corev3.TrafficDirection_INBOUND,
+		// Left to its default, a second Envoy would share the port in silence.
+		EnableReusePort:                  wrapperspb.Bool(l.Config.ReusePort && l.Bind.Socket() == ""),
+		PerConnectionBufferLimitBytes:    wrapperspb.UInt32(bufferBytes),
+		ListenerFiltersTimeout:           seconds(firstBytesSeconds),
+		ContinueOnListenerFiltersTimeout: true,
+	}
+	if l.Bind.Socket() == "" {
+		// With every timeout off, this alone ends the streams of a caller that has vanished.
+		listener.TcpKeepalive = tcpKeepalive(30*time.Second, 90*time.Second)
+	}
+	if l.Config.ProxyProtocol {
+		listener.ListenerFilters = append(listener.ListenerFilters,
+			listenerFilter("proxy_protocol", &proxyprotocolv3.ProxyProtocol{AllowRequestsWithoutProxyProtocol: true}))
+	}
+	if l.Config.TLS != nil {
+		listener.AccessLog = []*accesslogv3.AccessLog{connectionLog(l)}
+	}
+	switch l.Config.Protocol {
+	case config.Connect:
+		listener.DefaultFilterChain = connectChain(l)
+	case config.TCP:
+		listener.DefaultFilterChain = tcpChain(l)
+	default:
+		serveHTTP(listener, l)
+	}
+	return listener
+}
+
+func bindAddress(address config.Address) *corev3.Address {
+	if path := address.Socket(); path != "" {
+		return pipeAddress(path, privateMode)
+	}
+	host, port := address.HostPort()
+	ip, _ := netip.ParseAddr(host) // model.Listener.Bind holds an IP.
+	return socketAddress(ip, port)
+}
+
+// twinListener shows the listener's certificate on a private socket. The real port may demand a caller's
+// certificate or be shared with another pod, so only here does a handshake prove what this Envoy serves.
+func twinListener(l *model.Listener) *listenerv3.Listener {
+	return &listenerv3.Listener{
+		Name:               l.Name(model.TwinStats),
+		StatPrefix:         l.ID + model.TwinStats,
+		Address:            pipeAddress(l.Twin, privateMode),
+		EnableReusePort:    wrapperspb.Bool(false),
+		DefaultFilterChain: chain(transportSocket("tls", serverTLS(l)), networkFilter("echo", &echov3.Echo{})),
+	}
+}
+
+// internalListener is reached only from a cluster of the same Envoy.
+func internalListener(name string, l *model.Listener) *listenerv3.Listener {
+	return &listenerv3.Listener{
+		Name:                          name,
+		StatPrefix:                    l.ID + model.InnerStats,
+		ListenerSpecifier:             &listenerv3.Listener_InternalListener{InternalListener: &listenerv3.Listener_InternalListenerConfig{}},
+		PerConnectionBufferLimitBytes: wrapperspb.UInt32(bufferBytes),
+	}
+}
+
+func internalAddress(listener string) *corev3.Address {
+	return &corev3.Address{Address: &corev3.Address_EnvoyInternalAddress{EnvoyInternalAddress: &corev3.EnvoyInternalAddress{
+		AddressNameSpecifier: &corev3.EnvoyInternalAddress_ServerListenerName{ServerListenerName: listener},
+	}}}
+}
+
+// chain takes a nil tls for plaintext.
+func chain(tls *corev3.TransportSocket, filters ...*listenerv3.Filter) *listenerv3.FilterChain {
+	c := &listenerv3.FilterChain{Filters: filters, TransportSocket: tls}
+	if tls != nil {
+		c.TransportSocketConnectTimeout = seconds(handshakeSeconds)
+	}
+	return c
+}
+
+func networkFilter(name string, m proto.Message) *listenerv3.Filter {
+	return &listenerv3.Filter{Name: name, ConfigType: &listenerv3.Filter_TypedConfig{TypedConfig: pack(m)}}
+}
+
+func listenerFilter(name string, m proto.Message) *listenerv3.ListenerFilter {
+	return &listenerv3.ListenerFilter{Name: name, ConfigType: &listenerv3.ListenerFilter_TypedConfig{TypedConfig: pack(m)}}
+}
+
+// connectionLog writes a model.Connection to standard output as each connection ends.
+func connectionLog(l *model.Listener) *accesslogv3.AccessLog {
+	line := &structpb.Struct{Fields: map[string]*structpb.Value{
+		"id":        structpb.NewStringValue(l.ID),
+		"peer":      structpb.NewStringValue("%DOWNSTREAM_REMOTE_ADDRESS%"),
+		"failure":   structpb.NewStringValue("%DOWNSTREAM_TRANSPORT_FAILURE_REASON%"),
+		"handshake": structpb.NewStringValue("%DOWNSTREAM_HANDSHAKE_DURATION%"),
+	}}
+	return &accesslogv3.AccessLog{Name: "connections", ConfigType: &accesslogv3.AccessLog_TypedConfig{TypedConfig: pack(&streamlogv3.StdoutAccessLog{
+		AccessLogFormat: &streamlogv3.StdoutAccessLog_LogFormat{
+			LogFormat: &corev3.SubstitutionFormatString{Format: &corev3.SubstitutionFormatString_JsonFormat{JsonFormat: line}},
+		},
+	})}}
+}

@@ -1,0 +1,128 @@
+package xds
+
+import (
+	"net/http"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/model"
+)
+
+func routesName(l *model.Listener) string { return l.Name("routes") }
+
+// httpRoutes has each route twice: plain for the current generation, then with the leave filter for all others.
+func httpRoutes(l *model.Listener) *routev3.RouteConfiguration {
+	if l.Refusing {
+		return routeTable(routesName(l), anyHost(&routev3.Route{
+			Match:  matchKind(model.Request),
+			Action: &routev3.Route_DirectResponse{DirectResponse: &routev3.DirectResponseAction{Status: http.StatusServiceUnavailable}},
+		}))
+	}
+	current := callerRoutes(l)
+	older := make([]*routev3.Route, len(current))
+	for i, route := range current {
+		older[i] = proto.CloneOf(route)
+		switchOn(older[i], leaveFilterName, nil)
+		route.Match.FilterState = currentGeneration(l)
+	}
+	return routeTable(routesName(l), anyHost(append(current, older...)...))
+}
+
+func callerRoutes(l *model.Listener) []*routev3.Route {
+	auth := l.Config.ClientAuth()
+	kinds := []model.Kind{model.Upgrade, model.GRPC, model.Request}
+	var routes []*routev3.Route
+	for _, kind := range kinds {
+		// The last kind matches all requests.
+		redundant := kind != model.Request && l.Cluster(kind) == l.Cluster(model.Request)
+		if redundant || auth != nil && auth.Mode != config.Optional {
+			continue
+		}
+		route := forward(matchKind(kind), l.Cluster(kind))
+		// Envoy's own copy describes unverified certificates too.
+		route.RequestHeadersToRemove = []string{model.CallerHeader}
+		if auth != nil {
+			route.Match.TlsContext = &routev3.RouteMatch_TlsContextMatchOptions{Presented: wrapperspb.Bool(false)}
+		}
+		routes = append(routes, route)
+	}
+	if auth == nil {
+		return routes
+	}
+	for _, kind := range kinds {
+		route := forward(matchKind(kind), "")
+		check(route, l, kind)
+		switchOn(route, awaitFilterName, nil)
+		switchOn(route, reconnectFilterName, nil)
+		routes = append(routes, route)
+	}
+	return routes
+}
+
+func matchKind(kind model.Kind) *routev3.RouteMatch {
+	match := &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}}
+	switch kind {
+	case model.Upgrade:
+		match.Headers = []*routev3.HeaderMatcher{{Name: "upgrade", HeaderMatchSpecifier: &routev3.HeaderMatcher_PresentMatch{PresentMatch: true}}}
+	case model.GRPC:
+		match.Grpc = &routev3.RouteMatch_GrpcRouteMatchOptions{}
+	case model.Tunnel:
+		match.PathSpecifier = &routev3.RouteMatch_ConnectMatcher_{ConnectMatcher: &routev3.RouteMatch_ConnectMatcher{}}
+	case model.Request:
+	}
+	return match
+}
+
+// forward retries only what the upstream cannot have acted on.
+func forward(match *routev3.RouteMatch, cluster string) *routev3.Route {
+	return &routev3.Route{Match: match, Action: &routev3.Route_Route{Route: &routev3.RouteAction{
+		ClusterSpecifier: &routev3.RouteAction_Cluster{Cluster: cluster},
+		Timeout:          never(),
+		RetryPolicy:      &routev3.RetryPolicy{RetryOn: "reset-before-request,refused-stream", NumRetries: wrapperspb.UInt32(2)},
+	}}}
+}
+
+// tunnel ends a CONNECT request and sends its bytes to a cluster.
+func tunnel(cluster string) *routev3.Route {
+	route := forward(matchKind(model.Tunnel), cluster)
+	route.GetRoute().RetryPolicy = nil
+	route.GetRoute().UpgradeConfigs = []*routev3.RouteAction_UpgradeConfig{{
+		UpgradeType:   http.MethodConnect,
+		ConnectConfig: &routev3.RouteAction_UpgradeConfig_ConnectConfig{},
+	}}
+	return route
+}
+
+// switchOn wakes a dormant filter for a route. Its settings may be nil.
+func switchOn(route *routev3.Route, filter string, settings *anypb.Any) {
+	if settings == nil {
+		settings = new(anypb.Any)
+	}
+	if route.TypedPerFilterConfig == nil {
+		route.TypedPerFilterConfig = map[string]*anypb.Any{}
+	}
+	route.TypedPerFilterConfig[filter] = pack(&routev3.FilterConfig{Config: settings})
+}
+
+func anyHost(routes ...*routev3.Route) *routev3.VirtualHost {
+	return &routev3.VirtualHost{
+		Name: "any", Domains: []string{"*"}, Routes: routes,
+		RequestHeadersToRemove: []string{protoHeader},
+		RequestHeadersToAdd:    []*corev3.HeaderValueOption{setHeader(protoHeader, "%REQ("+savedProtoHeader+")%")},
+	}
+}
+
+func routeTable(name string, hosts ...*routev3.VirtualHost) *routev3.RouteConfiguration {
+	return &routev3.RouteConfiguration{
+		Name:         name,
+		VirtualHosts: hosts,
+		// The check overwrites a caller's own copy. This second guard drops it on entry.
+		InternalOnlyHeaders:    []string{model.ClusterHeader},
+		RequestHeadersToRemove: []string{model.ClusterHeader, savedProtoHeader},
+	}
+}

@@ -1,0 +1,133 @@
+package xds
+
+import (
+	"crypto/x509"
+	"encoding/json"
+	"net/netip"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/model"
+	"github.com/certshift/certshift/internal/pki"
+)
+
+func servingName(l *model.Listener) string { return l.Name("serving") }
+
+// callerCAsName changes with the CAs' sources, so that an edit never widens the trust of the listener that it replaces.
+func callerCAsName(l *model.Listener) string {
+	var sources []byte
+	if auth := l.Config.ClientAuth(); auth != nil {
+		sources, _ = json.Marshal(auth.CA) // Plain strings.
+	}
+	return l.Name("callers." + model.Digest(sources))
+}
+
+func servingSecret(l *model.Listener) *tlsv3.Secret {
+	return &tlsv3.Secret{Name: servingName(l), Type: &tlsv3.Secret_TlsCertificate{TlsCertificate: tlsCertificate(l.Serving)}}
+}
+
+func callerCAsSecret(l *model.Listener) *tlsv3.Secret {
+	return &tlsv3.Secret{Name: callerCAsName(l), Type: &tlsv3.Secret_ValidationContext{ValidationContext: trusting(l.CallerCAs)}}
+}
+
+func tlsCertificate(p *pki.Pair) *tlsv3.TlsCertificate {
+	return &tlsv3.TlsCertificate{CertificateChain: inline(p.ChainPEM()), PrivateKey: inline(p.KeyPEM())}
+}
+
+func trusting(cas []*x509.Certificate) *tlsv3.CertificateValidationContext {
+	return &tlsv3.CertificateValidationContext{TrustedCa: inline(pki.EncodeCertificates(cas))}
+}
+
+// tlsParameters takes every key type that Go does. Envoy's defaults leave out P-384, P-521 and Ed25519 peers.
+func tlsParameters() *tlsv3.TlsParameters {
+	return &tlsv3.TlsParameters{
+		TlsMinimumProtocolVersion: tlsv3.TlsParameters_TLSv1_2,
+		TlsMaximumProtocolVersion: tlsv3.TlsParameters_TLSv1_3,
+		EcdhCurves:                []string{"X25519MLKEM768", "X25519", "P-256", "P-384", "P-521"},
+		SignatureAlgorithms: []string{
+			"ecdsa_secp256r1_sha256", "ecdsa_secp384r1_sha384", "ecdsa_secp521r1_sha512", "ed25519",
+			"rsa_pss_rsae_sha256", "rsa_pss_rsae_sha384", "rsa_pss_rsae_sha512",
+			"rsa_pkcs1_sha256", "rsa_pkcs1_sha384", "rsa_pkcs1_sha512",
+		},
+	}
+}
+
+// serverTLS shows the listener's certificate and asks for none. A resumed session would skip verification.
+func serverTLS(l *model.Listener, alpn ...string) *tlsv3.DownstreamTlsContext {
+	return &tlsv3.DownstreamTlsContext{
+		RequireClientCertificate:         wrapperspb.Bool(false),
+		SessionTicketKeysType:            &tlsv3.DownstreamTlsContext_DisableStatelessSessionResumption{DisableStatelessSessionResumption: true},
+		DisableStatefulSessionResumption: true,
+		CommonTlsContext: &tlsv3.CommonTlsContext{
+			AlpnProtocols:                  alpn,
+			TlsParams:                      tlsParameters(),
+			TlsCertificateSdsSecretConfigs: []*tlsv3.SdsSecretConfig{{Name: servingName(l), SdsConfig: fromADS()}},
+		},
+	}
+}
+
+// askForCertificate makes a context request the caller's certificate.
+func askForCertificate(context *tlsv3.DownstreamTlsContext, l *model.Listener, check tlsv3.CertificateValidationContext_TrustChainVerification) {
+	context.CommonTlsContext.ValidationContextType = &tlsv3.CommonTlsContext_CombinedValidationContext{
+		CombinedValidationContext: &tlsv3.CommonTlsContext_CombinedCertificateValidationContext{
+			DefaultValidationContext:         &tlsv3.CertificateValidationContext{TrustChainVerification: check},
+			ValidationContextSdsSecretConfig: &tlsv3.SdsSecretConfig{Name: callerCAsName(l), SdsConfig: fromADS()},
+		},
+	}
+}
+
+// listenerTLS returns the TLS that the configuration asks for, or nil for plaintext.
+func listenerTLS(l *model.Listener, alpn ...string) *corev3.TransportSocket {
+	settings := l.Config.TLS
+	if settings == nil {
+		return nil
+	}
+	context := serverTLS(l, alpn...)
+	context.CommonTlsContext.TlsParams.CipherSuites = settings.CipherSuites
+	if settings.MinVersion == "1.3" {
+		context.CommonTlsContext.TlsParams.TlsMinimumProtocolVersion = tlsv3.TlsParameters_TLSv1_3
+	}
+	switch auth := settings.ClientAuth; {
+	case auth == nil:
+	case auth.Mode == config.Optional:
+		askForCertificate(context, l, tlsv3.CertificateValidationContext_ACCEPT_UNTRUSTED)
+	default:
+		askForCertificate(context, l, tlsv3.CertificateValidationContext_VERIFY_TRUST_CHAIN)
+		context.RequireClientCertificate = wrapperspb.Bool(true)
+	}
+	return transportSocket("tls", context)
+}
+
+// clientTLS holds its certificate and CAs inline, not over SDS. A new secret would leave the pooled connections on the
+// old certificate, while a changed cluster retires them, and is taken or refused whole. With no CAs it verifies nothing.
+func clientTLS(pair *pki.Pair, cas []*x509.Certificate) *tlsv3.UpstreamTlsContext {
+	common := &tlsv3.CommonTlsContext{TlsParams: tlsParameters()}
+	if pair != nil {
+		common.TlsCertificates = []*tlsv3.TlsCertificate{tlsCertificate(pair)}
+	}
+	if len(cas) > 0 {
+		common.ValidationContextType = &tlsv3.CommonTlsContext_ValidationContext{ValidationContext: trusting(cas)}
+	}
+	return &tlsv3.UpstreamTlsContext{CommonTlsContext: common, MaxSessionKeys: wrapperspb.UInt32(0)}
+}
+
+// upstreamTLS returns the TLS to a listener's one upstream, or nil for plaintext.
+func upstreamTLS(l *model.Listener, pair *pki.Pair) *corev3.TransportSocket {
+	if l.Config.Upstream.TLS == nil {
+		return nil
+	}
+	context := clientTLS(pair, l.Upstream.CAs)
+	name, kind := model.ServerName(&l.Config.Upstream), tlsv3.SubjectAltNameMatcher_DNS
+	if ip, err := netip.ParseAddr(name); err == nil {
+		name, kind = ip.WithZone("").String(), tlsv3.SubjectAltNameMatcher_IP_ADDRESS
+	} else {
+		context.Sni = name
+	}
+	if validation := context.GetCommonTlsContext().GetValidationContext(); validation != nil && name != "" {
+		validation.MatchTypedSubjectAltNames = []*tlsv3.SubjectAltNameMatcher{{SanType: kind, Matcher: exactly(name)}}
+	}
+	return transportSocket("tls", context)
+}
