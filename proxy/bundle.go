@@ -23,9 +23,10 @@ type bundle struct {
 	role    report.Role
 	journal *journal
 
-	latest, tried, told *pki.Bundle
-	usable              []*x509.Certificate
-	dropped             atomic.Pointer[[]string]
+	latest, tried *pki.Bundle
+	told          map[string]*pki.Bundle // by listener
+	usable        []*x509.Certificate
+	dropped       atomic.Pointer[[]string]
 }
 
 // read notes the present content, or says why there is none. A trustedBy bundle may be waited for while serving.
@@ -90,8 +91,8 @@ func (b *bundle) try(ctx context.Context, server *xds.Server, cas []*x509.Certif
 
 // confirm notes that what was read is in use.
 func (b *bundle) confirm(listener string) {
-	previous := b.told
-	if b.told = b.latest; previous == nil || previous == b.latest {
+	previous := b.told[listener]
+	if b.told[listener] = b.latest; previous == nil || previous == b.latest {
 		return
 	}
 	source, cas, crls := b.Report().Source.Name, len(b.latest.Certificates), len(b.latest.CRLs)

@@ -17,7 +17,8 @@ func (p *proxy) adopt(c *config.Config) {
 	for i := range c.Listeners {
 		want := &c.Listeners[i]
 		if at := slices.IndexFunc(others, func(s *slot) bool { return s.address == want.Address && s.protocol == want.Protocol }); at >= 0 {
-			configured[i], others = others[at], slices.Delete(others, at, at+1)
+			configured[i] = others[at]
+			others = slices.Delete(others, at, at+1)
 		} else {
 			configured[i] = p.newSlot(want)
 		}

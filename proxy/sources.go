@@ -114,7 +114,7 @@ func (l *lease) bundles(role report.Role, specs []config.Bundle) []*bundle {
 	for i, spec := range specs {
 		bundles[i] = share(l, l.sources.bundles, string(role)+keyOf(spec), func(changed func()) (*bundle, func()) {
 			trust := l.sources.hub.Watch(role, spec, changed)
-			return &bundle{Trust: trust, role: role, journal: l.sources.journal}, trust.Close
+			return &bundle{Trust: trust, role: role, journal: l.sources.journal, told: map[string]*pki.Bundle{}}, trust.Close
 		})
 	}
 	return bundles

@@ -29,7 +29,7 @@ func (f *logFlags) apply(cmd *cobra.Command) error {
 	var logger klog.Logger
 	switch f.format {
 	case "text":
-		logger = textlogger.NewLogger(textlogger.NewConfig(textlogger.Verbosity(verbosity)))
+		logger = oneLineEach(textlogger.NewLogger(textlogger.NewConfig(textlogger.Verbosity(verbosity))))
 	case "json":
 		logger = logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: slog.Level(-verbosity)}))
 	default:

@@ -1,0 +1,648 @@
+--- # Listener
+address:
+  pipe:
+    mode: 384
+    path: /run/certshift/twin.sock
+default_filter_chain:
+  filters:
+  - name: echo
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.filters.network.echo.v3.Echo
+  transport_socket:
+    name: tls
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext
+      common_tls_context:
+        tls_certificate_sds_secret_configs:
+        - name: l1.serving
+          sds_config:
+            ads: {}
+            initial_fetch_timeout: 0s
+        tls_params:
+          ecdh_curves:
+          - X25519MLKEM768
+          - X25519
+          - P-256
+          - P-384
+          - P-521
+          signature_algorithms:
+          - ecdsa_secp256r1_sha256
+          - ecdsa_secp384r1_sha384
+          - ecdsa_secp521r1_sha512
+          - ed25519
+          - rsa_pss_rsae_sha256
+          - rsa_pss_rsae_sha384
+          - rsa_pss_rsae_sha512
+          - rsa_pkcs1_sha256
+          - rsa_pkcs1_sha384
+          - rsa_pkcs1_sha512
+          tls_maximum_protocol_version: TLSv1_3
+          tls_minimum_protocol_version: TLSv1_2
+      disable_stateful_session_resumption: true
+      disable_stateless_session_resumption: true
+      require_client_certificate: false
+  transport_socket_connect_timeout: 15s
+enable_reuse_port: false
+name: l1.twin
+stat_prefix: l1twin
+--- # Listener
+access_log:
+- name: connections
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+    log_format:
+      json_format:
+        failure: '%DOWNSTREAM_TRANSPORT_FAILURE_REASON%'
+        handshake: '%DOWNSTREAM_HANDSHAKE_DURATION%'
+        id: l1
+        peer: '%DOWNSTREAM_REMOTE_ADDRESS%'
+address:
+  socket_address:
+    address: 127.0.0.1
+    port_value: 0
+continue_on_listener_filters_timeout: true
+enable_reuse_port: false
+filter_chains:
+- filter_chain_match: {}
+  filters:
+  - config_discovery:
+      config_source:
+        ads: {}
+        initial_fetch_timeout: 0s
+      type_urls:
+      - type.googleapis.com/envoy.extensions.filters.network.set_filter_state.v3.Config
+    name: l1.generation
+  - name: http
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+      common_http_protocol_options:
+        max_headers_count: 10000
+      delayed_close_timeout: 0s
+      early_header_mutation_extensions:
+      - name: save_proto
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+          mutations:
+          - remove: x-certshift-proto
+          - append:
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              header:
+                key: x-certshift-proto
+                value: '%REQ(x-forwarded-proto)%'
+      forward_client_cert_details: SANITIZE_SET
+      generate_request_id: false
+      http_filters:
+      - disabled: true
+        name: check
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
+          allowed_headers:
+            patterns:
+            - exact: x-forwarded-client-cert
+          charge_cluster_response_stats: false
+          clear_route_cache: true
+          encode_raw_headers: true
+          grpc_service:
+            envoy_grpc:
+              cluster_name: control
+            timeout: 10s
+          status_on_error:
+            code: ServiceUnavailable
+      - disabled: true
+        name: await_cluster
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.on_demand.v3.OnDemand
+          odcds:
+            source:
+              ads: {}
+              initial_fetch_timeout: 0s
+      - disabled: true
+        name: reconnect
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+          default_source_code:
+            inline_string: |-
+              function envoy_on_response(h)
+                local info = h:streamInfo()
+                local answer = info:dynamicMetadata():get("envoy.filters.http.ext_authz")
+                local leave = answer and answer.leave
+                if leave == "now" or leave and info:downstreamSslConnection():peerCertificateValidated() then
+                  info:drainConnectionUponCompletion()
+                end
+              end
+          shared_vm_id: reconnect
+      - disabled: true
+        name: leave
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+          default_source_code:
+            inline_string: function envoy_on_request(h) h:streamInfo():drainConnectionUponCompletion()
+              end
+          shared_vm_id: leave
+      - name: router
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+          dynamic_stats: false
+          suppress_envoy_headers: true
+      http_protocol_options:
+        accept_http_10: true
+        default_host_for_http_10: localhost
+        enable_trailers: true
+        ignore_http_11_upgrade:
+        - prefix: TLS/
+      http2_protocol_options:
+        initial_connection_window_size: 1073741824
+        initial_stream_window_size: 262144
+        max_concurrent_streams: 10000
+        max_header_field_size_kb: 256
+        max_outbound_control_frames: 100000
+        max_outbound_frames: 1000000
+        override_stream_error_on_invalid_http_message: true
+        stream_reset_burst: "100000"
+        stream_reset_rate: "10000"
+      max_request_headers_kb: 1024
+      normalize_path: false
+      proxy_100_continue: true
+      rds:
+        config_source:
+          ads: {}
+          initial_fetch_timeout: 0s
+        route_config_name: l1.routes
+      request_headers_timeout: 60s
+      server_header_transformation: PASS_THROUGH
+      set_current_client_cert_details:
+        chain: true
+        format: JSON
+      stat_prefix: l1
+      stream_flush_timeout: 0s
+      stream_idle_timeout: 0s
+      upgrade_configs:
+      - upgrade_type: websocket
+      - upgrade_type: spdy/3.1
+  transport_socket:
+    name: tls
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext
+      common_tls_context:
+        alpn_protocols:
+        - h2
+        - http/1.1
+        tls_certificate_sds_secret_configs:
+        - name: l1.serving
+          sds_config:
+            ads: {}
+            initial_fetch_timeout: 0s
+        tls_params:
+          cipher_suites:
+          - TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256
+          ecdh_curves:
+          - X25519MLKEM768
+          - X25519
+          - P-256
+          - P-384
+          - P-521
+          signature_algorithms:
+          - ecdsa_secp256r1_sha256
+          - ecdsa_secp384r1_sha384
+          - ecdsa_secp521r1_sha512
+          - ed25519
+          - rsa_pss_rsae_sha256
+          - rsa_pss_rsae_sha384
+          - rsa_pss_rsae_sha512
+          - rsa_pkcs1_sha256
+          - rsa_pkcs1_sha384
+          - rsa_pkcs1_sha512
+          tls_maximum_protocol_version: TLSv1_3
+          tls_minimum_protocol_version: TLSv1_2
+      disable_stateful_session_resumption: true
+      disable_stateless_session_resumption: true
+      require_client_certificate: false
+  transport_socket_connect_timeout: 15s
+- filter_chain_match:
+    application_protocols:
+    - h2
+  filters:
+  - config_discovery:
+      config_source:
+        ads: {}
+        initial_fetch_timeout: 0s
+      type_urls:
+      - type.googleapis.com/envoy.extensions.filters.network.set_filter_state.v3.Config
+    name: l1.generation
+  - name: http
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+      common_http_protocol_options:
+        max_headers_count: 10000
+      delayed_close_timeout: 3600s
+      early_header_mutation_extensions:
+      - name: save_proto
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+          mutations:
+          - remove: x-certshift-proto
+          - append:
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              header:
+                key: x-certshift-proto
+                value: '%REQ(x-forwarded-proto)%'
+      forward_client_cert_details: SANITIZE_SET
+      generate_request_id: false
+      http_filters:
+      - disabled: true
+        name: check
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
+          allowed_headers:
+            patterns:
+            - exact: x-forwarded-client-cert
+          charge_cluster_response_stats: false
+          clear_route_cache: true
+          encode_raw_headers: true
+          grpc_service:
+            envoy_grpc:
+              cluster_name: control
+            timeout: 10s
+          status_on_error:
+            code: ServiceUnavailable
+      - disabled: true
+        name: await_cluster
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.on_demand.v3.OnDemand
+          odcds:
+            source:
+              ads: {}
+              initial_fetch_timeout: 0s
+      - disabled: true
+        name: reconnect
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+          default_source_code:
+            inline_string: |-
+              function envoy_on_response(h)
+                local info = h:streamInfo()
+                local answer = info:dynamicMetadata():get("envoy.filters.http.ext_authz")
+                local leave = answer and answer.leave
+                if leave == "now" or leave and info:downstreamSslConnection():peerCertificateValidated() then
+                  info:drainConnectionUponCompletion()
+                end
+              end
+          shared_vm_id: reconnect
+      - disabled: true
+        name: leave
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+          default_source_code:
+            inline_string: function envoy_on_request(h) h:streamInfo():drainConnectionUponCompletion()
+              end
+          shared_vm_id: leave
+      - name: router
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+          dynamic_stats: false
+          suppress_envoy_headers: true
+      http_protocol_options:
+        accept_http_10: true
+        default_host_for_http_10: localhost
+        enable_trailers: true
+        ignore_http_11_upgrade:
+        - prefix: TLS/
+      http2_protocol_options:
+        initial_connection_window_size: 1073741824
+        initial_stream_window_size: 262144
+        max_concurrent_streams: 10000
+        max_header_field_size_kb: 256
+        max_outbound_control_frames: 100000
+        max_outbound_frames: 1000000
+        override_stream_error_on_invalid_http_message: true
+        stream_reset_burst: "100000"
+        stream_reset_rate: "10000"
+      max_request_headers_kb: 1024
+      normalize_path: false
+      proxy_100_continue: true
+      rds:
+        config_source:
+          ads: {}
+          initial_fetch_timeout: 0s
+        route_config_name: l1.routes
+      request_headers_timeout: 60s
+      server_header_transformation: PASS_THROUGH
+      set_current_client_cert_details:
+        chain: true
+        format: JSON
+      stat_prefix: l1
+      stream_flush_timeout: 0s
+      stream_idle_timeout: 0s
+      upgrade_configs:
+      - upgrade_type: websocket
+      - upgrade_type: spdy/3.1
+  transport_socket:
+    name: tls
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext
+      common_tls_context:
+        alpn_protocols:
+        - h2
+        - http/1.1
+        tls_certificate_sds_secret_configs:
+        - name: l1.serving
+          sds_config:
+            ads: {}
+            initial_fetch_timeout: 0s
+        tls_params:
+          cipher_suites:
+          - TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256
+          ecdh_curves:
+          - X25519MLKEM768
+          - X25519
+          - P-256
+          - P-384
+          - P-521
+          signature_algorithms:
+          - ecdsa_secp256r1_sha256
+          - ecdsa_secp384r1_sha384
+          - ecdsa_secp521r1_sha512
+          - ed25519
+          - rsa_pss_rsae_sha256
+          - rsa_pss_rsae_sha384
+          - rsa_pss_rsae_sha512
+          - rsa_pkcs1_sha256
+          - rsa_pkcs1_sha384
+          - rsa_pkcs1_sha512
+          tls_maximum_protocol_version: TLSv1_3
+          tls_minimum_protocol_version: TLSv1_2
+      disable_stateful_session_resumption: true
+      disable_stateless_session_resumption: true
+      require_client_certificate: false
+  transport_socket_connect_timeout: 15s
+listener_filters:
+- name: proxy_protocol
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.filters.listener.proxy_protocol.v3.ProxyProtocol
+    allow_requests_without_proxy_protocol: true
+- name: tls_inspector
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.filters.listener.tls_inspector.v3.TlsInspector
+listener_filters_timeout: 5s
+name: port-711f569880c2d70f
+per_connection_buffer_limit_bytes: 131072
+stat_prefix: l1
+tcp_keepalive:
+  keepalive_interval: 30
+  keepalive_probes: 3
+  keepalive_time: 30
+traffic_direction: INBOUND
+--- # RouteConfiguration
+internal_only_headers:
+- x-certshift-cluster
+name: l1.routes
+request_headers_to_remove:
+- x-certshift-cluster
+- x-certshift-proto
+virtual_hosts:
+- domains:
+  - '*'
+  name: any
+  request_headers_to_add:
+  - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    header:
+      key: x-forwarded-proto
+      value: '%REQ(x-certshift-proto)%'
+  request_headers_to_remove:
+  - x-forwarded-proto
+  routes:
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      headers:
+      - name: upgrade
+        present_match: true
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.http1
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.auto
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+  - match:
+      headers:
+      - name: upgrade
+        present_match: true
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.http1
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.auto
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+--- # TypedExtensionConfig
+name: l1.generation
+typed_config:
+  '@type': type.googleapis.com/envoy.extensions.filters.network.set_filter_state.v3.Config
+  on_new_connection:
+  - factory_key: envoy.string
+    format_string:
+      text_format_source:
+        inline_string: "1"
+    object_key: certshift.generation
+--- # Cluster
+circuit_breakers:
+  thresholds:
+  - max_connections: 2147483647
+    max_pending_requests: 2147483647
+    max_requests: 2147483647
+    max_retries: 2147483647
+connect_timeout: 15s
+load_assignment:
+  cluster_name: l1.r1.auto
+  endpoints:
+  - lb_endpoints:
+    - endpoint:
+        address:
+          socket_address:
+            address: 127.0.0.1
+            port_value: 9443
+name: l1.r1.auto
+per_connection_buffer_limit_bytes: 131072
+transport_socket:
+  name: tls
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+    common_tls_context:
+      tls_certificates:
+      - certificate_chain:
+          inline_bytes: CLIENT CHAIN
+        private_key:
+          inline_bytes: CLIENT KEY
+      tls_params:
+        ecdh_curves:
+        - X25519MLKEM768
+        - X25519
+        - P-256
+        - P-384
+        - P-521
+        signature_algorithms:
+        - ecdsa_secp256r1_sha256
+        - ecdsa_secp384r1_sha384
+        - ecdsa_secp521r1_sha512
+        - ed25519
+        - rsa_pss_rsae_sha256
+        - rsa_pss_rsae_sha384
+        - rsa_pss_rsae_sha512
+        - rsa_pkcs1_sha256
+        - rsa_pkcs1_sha384
+        - rsa_pkcs1_sha512
+        tls_maximum_protocol_version: TLSv1_3
+        tls_minimum_protocol_version: TLSv1_2
+      validation_context:
+        match_typed_subject_alt_names:
+        - matcher:
+            exact: hook.default.svc
+          san_type: DNS
+        trusted_ca:
+          inline_bytes: CA
+    max_session_keys: 0
+    sni: hook.default.svc
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+    auto_config:
+      http_protocol_options:
+        enable_trailers: true
+      http2_protocol_options:
+        connection_keepalive:
+          interval: 5s
+          timeout: 5s
+        initial_connection_window_size: 1073741824
+        initial_stream_window_size: 262144
+        max_concurrent_streams: 100
+        max_header_field_size_kb: 256
+        max_outbound_control_frames: 100000
+        max_outbound_frames: 1000000
+    common_http_protocol_options:
+      idle_timeout: 1s
+      max_headers_count: 10000
+      max_response_headers_kb: 1024
+upstream_connection_options:
+  tcp_keepalive:
+    keepalive_interval: 2
+    keepalive_probes: 3
+    keepalive_time: 5
+--- # Cluster
+circuit_breakers:
+  thresholds:
+  - max_connections: 2147483647
+    max_pending_requests: 2147483647
+    max_requests: 2147483647
+    max_retries: 2147483647
+connect_timeout: 15s
+load_assignment:
+  cluster_name: l1.r1.http1
+  endpoints:
+  - lb_endpoints:
+    - endpoint:
+        address:
+          socket_address:
+            address: 127.0.0.1
+            port_value: 9443
+name: l1.r1.http1
+per_connection_buffer_limit_bytes: 131072
+transport_socket:
+  name: tls
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+    common_tls_context:
+      tls_certificates:
+      - certificate_chain:
+          inline_bytes: CLIENT CHAIN
+        private_key:
+          inline_bytes: CLIENT KEY
+      tls_params:
+        ecdh_curves:
+        - X25519MLKEM768
+        - X25519
+        - P-256
+        - P-384
+        - P-521
+        signature_algorithms:
+        - ecdsa_secp256r1_sha256
+        - ecdsa_secp384r1_sha384
+        - ecdsa_secp521r1_sha512
+        - ed25519
+        - rsa_pss_rsae_sha256
+        - rsa_pss_rsae_sha384
+        - rsa_pss_rsae_sha512
+        - rsa_pkcs1_sha256
+        - rsa_pkcs1_sha384
+        - rsa_pkcs1_sha512
+        tls_maximum_protocol_version: TLSv1_3
+        tls_minimum_protocol_version: TLSv1_2
+      validation_context:
+        match_typed_subject_alt_names:
+        - matcher:
+            exact: hook.default.svc
+          san_type: DNS
+        trusted_ca:
+          inline_bytes: CA
+    max_session_keys: 0
+    sni: hook.default.svc
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+    common_http_protocol_options:
+      idle_timeout: 1s
+      max_headers_count: 10000
+      max_response_headers_kb: 1024
+    explicit_http_config:
+      http_protocol_options:
+        enable_trailers: true
+upstream_connection_options:
+  tcp_keepalive:
+    keepalive_interval: 2
+    keepalive_probes: 3
+    keepalive_time: 5
+--- # Secret
+name: l1.serving
+tls_certificate:
+  certificate_chain:
+    inline_bytes: SERVING CHAIN
+  private_key:
+    inline_bytes: SERVING KEY
