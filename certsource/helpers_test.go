@@ -18,6 +18,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/textlogger"
 
+	"github.com/certshift/certshift/certsource/internal/parse"
 	"github.com/certshift/certshift/internal/config"
 	"github.com/certshift/certshift/internal/filewatch"
 	"github.com/certshift/certshift/internal/pki"
@@ -338,4 +339,10 @@ func requireNoKey(t *testing.T, text string, pairs ...*pki.Pair) {
 			}
 		}
 	}
+}
+
+func found(p *pki.Pair) parse.Found { return parse.Found{Pair: p} }
+
+func startsAt(start time.Time) testca.Option {
+	return func(c *x509.Certificate) { c.NotBefore = start }
 }

@@ -149,27 +149,27 @@ func (f *folder) broken(chosen *candidate) *Fault {
 			suspects = append(suspects, c)
 		}
 	}
-	var problems []string
-	var first *Fault
-	note := func(fault *Fault) {
-		if problems = append(problems, fault.Message); first == nil {
-			first = fault
-		}
-	}
+	// Files that are not whole come first, since they explain a certificate without a key.
+	var flaws, keyless []*Fault
 	for _, c := range suspects {
-		if fault := c.flaw(); fault != nil {
-			note(fault)
-		} else if len(c.damaged) > 0 {
-			note(faultf(Unreadable, "%s", c.damaged[0]))
-		} else if leaf := likelyLeaf(c.certs); len(leaf) > 0 && len(c.match(f.keys, f.want)) == 0 &&
-			leaf[0].IsCA == (f.want.Role == report.Signer) && wrongUsage(leaf, f.want.Role) == "" {
-			note(faultf(Mismatched, "no key in %s matches %s (serial %s); write the other half of the pair", f.where, c.name, pki.Serial(leaf[0])).about(leaf...))
+		leaf := likelyLeaf(c.certs)
+		switch {
+		case c.flaw() != nil:
+			flaws = append(flaws, c.flaw())
+		case len(c.damaged) > 0:
+			flaws = append(flaws, faultf(Unreadable, "%s", c.damaged[0]))
+		case len(leaf) > 0 && leaf[0].IsCA == (f.want.Role == report.Signer) && wrongUsage(leaf, f.want.Role) == "" && len(c.match(f.keys, f.want)) == 0:
+			keyless = append(keyless, faultf(Mismatched, "no key in %s matches %s (serial %s); write the other half of the pair", f.where, c.name, pki.Serial(leaf[0])).about(leaf...))
 		}
 	}
-	switch {
-	case first != nil:
-		return &Fault{Reason: first.Reason, Message: strings.Join(abridge(problems), "; "), Chain: first.Chain}
-	case anything:
+	if faults := append(flaws, keyless...); len(faults) > 0 {
+		var messages []string
+		for _, fault := range faults {
+			messages = append(messages, fault.Message)
+		}
+		return &Fault{Reason: faults[0].Reason, Message: strings.Join(abridge(messages), "; "), Chain: faults[len(faults)-1].Chain}
+	}
+	if anything {
 		return f.lonelyKey()
 	}
 	return nil

@@ -48,7 +48,7 @@ func looksLikePEM(text []byte) bool {
 	if bytes.Contains(text, []byte("-----BEGIN")) || endsInMarker(text) && len(text) < maxMarker {
 		return true
 	}
-	return bytes.Contains(text, []byte("BEGIN CERTIFICATE")) || bytes.Contains(text, []byte("PRIVATE KEY"))
+	return bytes.Contains(text, []byte("BEGIN CERTIFICATE")) || bytes.Contains(text, []byte("BEGIN X509 CRL")) || bytes.Contains(text, []byte("PRIVATE KEY"))
 }
 
 // endsInMarker reports whether text stops part of the way through a BEGIN line.
@@ -86,7 +86,8 @@ func (d *decoder) decodePEM(c *contents, text []byte) {
 		}
 		tail = b.end
 	}
-	if open != nil || endsInMarker(text[tail:]) && (tail == 0 || len(text)-tail > 1) {
+	inLastEnd := tail == len(text) && !bytes.HasSuffix(text, []byte("\n")) && !bytes.HasSuffix(text, []byte("-----")) && bytes.Contains(text, []byte("-----"))
+	if open != nil || inLastEnd || endsInMarker(text[tail:]) {
 		c.fault = cutShort(c.name)
 	}
 }

@@ -1,0 +1,197 @@
+package certsource
+
+import (
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/pki"
+	"github.com/certshift/certshift/internal/report"
+	"github.com/certshift/certshift/internal/testca"
+)
+
+const csrPath = "/apis/certificates.k8s.io/v1/certificatesigningrequests/"
+
+type signingRequest = certificatesv1.CertificateSigningRequest
+
+// signer is the test's hand on the requests that a fakeAPI gets.
+type signer struct {
+	*rig
+	api     *fakeAPI
+	ca      testca.CA
+	pending chan *signingRequest
+	spec    config.Certificate
+}
+
+func newSigner(t *testing.T) *signer {
+	t.Helper()
+	s := &signer{ca: testca.New("cluster"), pending: make(chan *signingRequest, 100)}
+	s.rig, s.api = newAPIRig(t)
+	s.spec.CSR = &config.CSR{
+		SignerName: "example.com/signer", CommonName: "system:node:a", Organizations: []string{"system:nodes"},
+		DNSNames: []string{"a"}, IPAddresses: []string{"192.0.2.1"}, Lifetime: config.Duration(time.Hour),
+	}
+	s.api.create = func(w http.ResponseWriter, r *http.Request) {
+		request := &signingRequest{}
+		body, _ := io.ReadAll(r.Body)
+		if _, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, request); err != nil {
+			t.Error(err)
+		}
+		request.APIVersion, request.Kind, request.Name = "certificates.k8s.io/v1", "CertificateSigningRequest", fmt.Sprint("csr-", s.api.count())
+		put(s.api, csrPath+request.Name, request)
+		_ = json.NewEncoder(w).Encode(request)
+		s.pending <- request
+	}
+	return s
+}
+
+func (s *signer) next() *signingRequest {
+	s.t.Helper()
+	select {
+	case request := <-s.pending:
+		return request
+	case <-time.After(patience):
+		s.t.Fatalf("no request came: %s", s.logs)
+		return nil
+	}
+}
+
+func (s *signer) conclude(request *signingRequest, verdict certificatesv1.RequestConditionType) {
+	request.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: verdict, Status: corev1.ConditionTrue, Reason: "BecauseISaySo"}}
+	put(s.api, csrPath+request.Name, request)
+}
+
+// sign issues what was asked for, and waits until u has it.
+func (s *signer) sign(u *user, request *signingRequest, options ...testca.Option) *pki.Pair {
+	s.t.Helper()
+	block, _ := pem.Decode(request.Spec.Request)
+	asked, err := x509.ParseCertificateRequest(block.Bytes)
+	s.must(err)
+	template := &x509.Certificate{Subject: asked.Subject, DNSNames: asked.DNSNames, IPAddresses: asked.IPAddresses}
+	for _, option := range append([]testca.Option{testca.Valid(-time.Minute, time.Hour)}, options...) {
+		option(template)
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, s.ca.Leaf(), asked.PublicKey, s.ca.Key())
+	s.must(err)
+	request.Status.Certificate = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	s.conclude(request, certificatesv1.CertificateApproved)
+	eventually(s.t, "the signed certificate", u, func() bool { p := u.last().Pair; return p != nil && slices.Equal(p.Leaf().Raw, der) })
+	store := u.source.(*requester).store
+	eventually(s.t, "the store", u, func() bool {
+		files, _ := os.ReadDir(store.dir)
+		return store.load().Pair.ID() == u.last().Pair.ID() && len(files) == 2
+	})
+	return u.last().Pair
+}
+
+func TestCSRAsksForItsRole(t *testing.T) {
+	t.Parallel()
+	for role, usage := range map[report.Role]certificatesv1.KeyUsage{report.Serving: "server auth", report.Client: "client auth"} {
+		s := newSigner(t)
+		u := s.keepAs("main", role, s.spec)
+		request := s.next()
+		if spec := request.Spec; spec.SignerName != "example.com/signer" || *spec.ExpirationSeconds != 3600 ||
+			!slices.Equal(spec.Usages, []certificatesv1.KeyUsage{"digital signature", usage}) {
+			t.Errorf("asked for %+v", spec)
+		}
+		u.waitSource("the request's name", func(source report.Source) bool { return hasAll(source.Note, "kubectl describe csr "+request.Name) })
+		p := s.sign(u, request)
+		if got := fmt.Sprint(p.Leaf().Subject, pki.Names(p.Leaf())); got != "CN=system:node:a,O=system:nodes [a 192.0.2.1]" {
+			t.Errorf("got %s", got)
+		}
+		u.waitAPI()
+		requireNoKey(t, s.logs.String(), p)
+	}
+}
+
+func TestCSRRenewsBeforeExpiryAndOutlastsTheAPIServer(t *testing.T) {
+	t.Parallel()
+	s := newSigner(t)
+	u := s.keep(s.spec)
+	// Nine tenths of its life are over, so it is due.
+	a := s.sign(u, s.next(), testca.Valid(-10*time.Hour, time.Hour))
+	b := s.sign(u, s.next(), testca.Valid(-10*time.Hour, time.Hour))
+	u.Close()
+
+	s.api.answer(http.StatusServiceUnavailable)
+	for len(s.pending) > 0 {
+		<-s.pending
+	}
+	u = s.keep(s.spec)
+	u.waitError("cannot create certificate signing request")
+	u.used(b)
+	s.api.answer(0)
+	c := s.sign(u, s.next())
+	u.waitAPI()
+	if slices.Equal(a.KeyPEM(), c.KeyPEM()) {
+		t.Error("the key was used again")
+	}
+}
+
+func TestCSRAfterARestart(t *testing.T) {
+	t.Parallel()
+	expired := testca.New("cluster").Issue("system:node:a", testca.Valid(-2*time.Hour, -time.Hour))
+	for name, spoil := range map[string]func(s *signer, link string){
+		"corrupt store": func(s *signer, link string) { s.must(os.WriteFile(link, []byte("-----BEGIN CERT"), 0o600)) },
+		"file for link": func(s *signer, link string) { s.must(os.Remove(link)); s.must(os.WriteFile(link, nil, 0o600)) },
+		"expired": func(s *signer, link string) {
+			s.must(os.WriteFile(link, slices.Concat(expired.ChainPEM(), expired.KeyPEM()), 0o600))
+		},
+		"other signer": func(s *signer, _ string) { s.spec.CSR.SignerName = "example.com/other" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSigner(t)
+			u := s.keep(s.spec)
+			a := s.sign(u, s.next())
+			u.Close()
+			s.must(os.Remove(filepath.Join(s.options.StateDir, "main.serving.json")))
+			u = s.keep(s.spec)
+			u.used(a)
+			u.Close()
+
+			spoil(s, u.source.(*requester).store.link())
+			u = s.keep(s.spec)
+			if want := name != "other signer"; (u.last().Pair.ID() == a.ID()) != want {
+				t.Errorf("before the new one is signed: %s", u)
+			}
+			s.sign(u, s.next())
+		})
+	}
+}
+
+func TestCSRThatIsDeniedSaysWhyAndAsksAgain(t *testing.T) {
+	t.Parallel()
+	s := newSigner(t)
+	u := s.keep(s.spec)
+	s.conclude(s.next(), certificatesv1.CertificateDenied)
+	eventually(t, "the reason", u, func() bool { return hasAll(s.logs.String(), "Certificate request failed", "BecauseISaySo") })
+	s.sign(u, s.next())
+}
+
+func TestCSRWithAnUnwritableStore(t *testing.T) {
+	t.Parallel()
+	s := newSigner(t)
+	s.must(os.WriteFile(filepath.Join(s.options.StateDir, "csr-v1"), nil, 0o600))
+	u := s.keep(s.spec)
+	a := s.ca.Issue("a")
+	if _, err := u.source.(*requester).Update(a.ChainPEM(), a.KeyPEM()); err != nil {
+		t.Fatal(err)
+	}
+	u.waitFor(a)
+	requireAll(t, u.Report().Source.Note, "not stored")
+}

@@ -1,0 +1,46 @@
+package atomicfile
+
+import (
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+	"testing"
+)
+
+func TestWriteReplacesTheWholeFile(t *testing.T) {
+	dir := t.TempDir()
+	path := dir + "/file"
+	if err := Write(path, []byte("old"), 0o666); err != nil {
+		t.Fatal(err)
+	}
+	reader, err := os.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer reader.Close()
+	if err := Write(path, []byte("new"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	check := func(file *os.File, want string, mode fs.FileMode) {
+		data, _ := io.ReadAll(file)
+		if info, err := file.Stat(); err != nil || string(data) != want || info.Mode() != mode {
+			t.Errorf("%q, %v, %v; want %q with mode %v", data, info, err, want, mode)
+		}
+	}
+	check(reader, "old", 0o666)
+	fresh, _ := os.Open(path)
+	defer fresh.Close()
+	check(fresh, "new", 0o600)
+}
+
+func TestFailureLeavesNothingBehind(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.Mkdir(dir+"/taken", 0o700); err != nil {
+		t.Fatal(err)
+	}
+	err := Write(dir+"/taken", []byte("x"), 0o600)
+	if entries, _ := os.ReadDir(dir); err == nil || !strings.Contains(err.Error(), dir+"/taken") || len(entries) != 1 {
+		t.Errorf("%v, leaving %v", err, entries)
+	}
+}

@@ -1,0 +1,251 @@
+package filewatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// folder has shorthands for changing files under a temporary folder.
+type folder struct {
+	t    *testing.T
+	root string
+}
+
+func (f folder) at(name string) string { return filepath.Join(f.root, name) }
+
+func (f folder) must(err error) {
+	f.t.Helper()
+	if err != nil {
+		f.t.Fatal(err)
+	}
+}
+
+func (f folder) write(name, text string) {
+	f.must(os.MkdirAll(filepath.Dir(f.at(name)), 0o755))
+	f.must(os.WriteFile(f.at(name), []byte(text), 0o600))
+}
+
+func (f folder) move(from, to string) { f.must(os.Rename(f.at(from), f.at(to))) }
+
+func (f folder) link(name, target string) {
+	f.must(os.MkdirAll(filepath.Dir(f.at(name)), 0o755))
+	f.must(os.Symlink(target, f.at(name+".tmp")))
+	f.move(name+".tmp", name)
+}
+
+// withoutPoll returns a Watcher that hears only from inotify, so that the poll cannot hide a lost event.
+func withoutPoll(t *testing.T) *Watcher {
+	notify, err := fsnotify.NewWatcher()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return start(t.Context(), notify, nil, time.Hour, time.Hour)
+}
+
+// reader reads a file only when it is told to.
+type reader struct {
+	*Watch
+	mu   sync.Mutex
+	text string
+}
+
+func follow(w *Watcher, watched, file string) *reader {
+	r := &reader{}
+	read := func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		data, _ := ReadFile(file)
+		r.text = string(data)
+	}
+	r.Watch = w.Watch([]string{watched}, read)
+	read()
+	return r
+}
+
+func (r *reader) waitFor(t *testing.T, want string) {
+	t.Helper()
+	eventually(t, fmt.Sprintf("the text %q", want), func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.text == want
+	})
+}
+
+func eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(200 * time.Microsecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("waited in vain for", what)
+		}
+	}
+}
+
+// ways each put the text n at live/file.
+var ways = map[string]func(f folder, n string){
+	"in place": func(f folder, n string) { f.write("live/file", n) },
+	"renamed":  func(f folder, n string) { f.write("live/new", n); f.move("live/new", "live/file") },
+	"deleted":  func(f folder, n string) { f.must(os.RemoveAll(f.at("live"))); f.write("live/file", n) },
+	"folder renamed": func(f folder, n string) {
+		f.write("next/file", n)
+		_ = os.Rename(f.at("live"), f.at("old"+n))
+		f.move("next", "live")
+	},
+	"folder's link": func(f folder, n string) { f.write(n+"/file", n); f.link("live", n) },
+	"link's target": func(f folder, n string) {
+		f.write("far/away", n)
+		if _, err := os.Lstat(f.at("live/file")); err != nil {
+			f.link("live/file", "../far/away")
+		}
+	},
+	"dangling link": func(f folder, n string) { f.link("live/file", f.at(n+"/a/b")); f.write(n+"/a/b", n) },
+	"volume": func(f folder, n string) {
+		old, _ := os.Readlink(f.at("live/..data"))
+		f.write("live/.."+n+"/file", n)
+		f.link("live/..data", ".."+n)
+		_ = os.Symlink("..data/file", f.at("live/file"))
+		if old != "" {
+			f.must(os.RemoveAll(f.at("live/" + old)))
+		}
+	},
+}
+
+func TestEachChangeIsHeardByInotifyAloneAndByThePollAlone(t *testing.T) {
+	for name, put := range ways {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f, inotify := folder{t, t.TempDir()}, withoutPoll(t)
+			var readers []*reader
+			for _, w := range []*Watcher{inotify, start(t.Context(), nil, syscall.EMFILE, time.Hour, time.Millisecond)} {
+				readers = append(readers, follow(w, f.at("live/file"), f.at("live/file")), follow(w, f.at("live"), f.at("live/file")))
+			}
+			for i := range 50 {
+				// The length differs, since the clock that stamps files may not have moved.
+				text := strings.Repeat("x", i+1)
+				put(f, text)
+				for _, r := range readers {
+					r.waitFor(t, text)
+				}
+			}
+			if note := readers[0].Note(); note != "" || !strings.Contains(readers[2].Note(), "max_user_instances") {
+				t.Errorf("notes %q and %q", note, readers[2].Note())
+			}
+			readers[0].Close()
+			readers[1].Close()
+			if left := inotify.notify.WatchList(); len(left) > 0 || readers[0].Alive() || !readers[2].Alive() {
+				t.Errorf("after Close: watches on %q", left)
+			}
+		})
+	}
+}
+
+func TestWriteThroughAnotherName(t *testing.T) {
+	f, w := folder{t, t.TempDir()}, withoutPoll(t)
+	f.write("a/file", "1")
+	f.write("b/other", "")
+	f.must(os.Link(f.at("a/file"), f.at("b/file")))
+	f.must(os.Link(f.at("a/file"), f.at("file")))
+	first, second := follow(w, f.at("a/file"), f.at("a/file")), follow(w, f.at("b/file"), f.at("b/file"))
+	f.write("file", "2")
+	first.waitFor(t, "2")
+	second.waitFor(t, "2")
+	first.Close()
+	f.write("file", "3")
+	second.waitFor(t, "3")
+}
+
+func TestSlowPollFindsARenamedAncestor(t *testing.T) {
+	notify, err := fsnotify.NewWatcher()
+	f := folder{t, t.TempDir()}
+	f.must(err)
+	f.write("top/middle/low/file", "1")
+	f.write("next/middle/low/file", "2")
+	path := f.at("top/middle/low/file")
+	r := follow(start(t.Context(), notify, nil, 10*time.Millisecond, time.Hour), path, path)
+	f.move("top", "old")
+	f.move("next", "top")
+	r.waitFor(t, "2")
+}
+
+func TestNeighboursAndSlowConsumersDisturbNobody(t *testing.T) {
+	f, w := folder{t, t.TempDir()}, withoutPoll(t)
+	var calls atomic.Int32
+	w.Watch([]string{f.at("quiet")}, func() { calls.Add(1) })
+	w.Watch([]string{f.at("busy")}, func() { <-t.Context().Done() })
+	r := follow(w, f.at("busy"), f.at("busy"))
+	for _, text := range []string{"1", "2", "3"} {
+		f.write("busy", text)
+		r.waitFor(t, text)
+	}
+	if calls.Load() != 0 {
+		t.Errorf("%d calls for a file that did not change", calls.Load())
+	}
+}
+
+func TestLastWriteTellsARewriteFromARename(t *testing.T) {
+	f, w := folder{t, t.TempDir()}, withoutPoll(t)
+	r := follow(w, f.root, f.at("file"))
+	f.write("new", "1")
+	eventually(t, "the write", func() bool { return !r.LastWrite().IsZero() })
+	f.move("new", "file")
+	eventually(t, "the rename", func() bool { return r.LastWrite().IsZero() })
+	f.write("file", "2")
+	eventually(t, "the rewrite", func() bool { return !r.LastWrite().IsZero() })
+}
+
+func TestOpenForWriting(t *testing.T) {
+	path := t.TempDir() + "/file"
+	file, err := os.Create(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	during := OpenForWriting(path)
+	file.Close()
+	if after := OpenForWriting(path); !during || after {
+		t.Errorf("while open %v, once closed %v", during, after)
+	}
+}
+
+func TestWatchEndsWithItsContext(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	watch := New(ctx).Watch([]string{t.TempDir()}, func() {})
+	if cancel(); watch.Alive() {
+		t.Error("still alive")
+	}
+}
+
+func TestReadFile(t *testing.T) {
+	f := folder{t, t.TempDir()}
+	f.write("largest", strings.Repeat("x", MaxSize))
+	f.write("large", strings.Repeat("x", MaxSize+1))
+	f.must(syscall.Mkfifo(f.at("fifo"), 0o600))
+	f.link("dangling", "/host/only")
+	f.link("loop", "loop")
+	if data, err := ReadFile(f.at("largest")); err != nil || len(data) != MaxSize {
+		t.Errorf("%d bytes, %v", len(data), err)
+	}
+	for name, want := range map[string]string{
+		"large": "limit of 4 MiB", "fifo": "pipe", "": "a folder", "missing": "volume is mounted", "dangling": "link to /host/only", "loop": "too many levels",
+	} {
+		_, err := ReadFile(f.at(name))
+		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), f.at(name)) ||
+			errors.Is(err, fs.ErrNotExist) != (name == "missing" || name == "dangling") {
+			t.Errorf("%s: %v, want %q", name, err, want)
+		}
+	}
+	withoutPoll(t).Watch([]string{f.at("loop"), f.root}, func() {}).Close()
+}
