@@ -28,7 +28,7 @@ func (p *proxy) adopt(c *config.Config) {
 	for _, s := range others {
 		p.retire(s, c)
 	}
-	p.setSlots(append(configured, others...))
+	p.setSlots(slices.Concat(configured, others))
 }
 
 func (p *proxy) setSlots(slots []*slot) {
