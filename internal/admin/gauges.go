@@ -60,6 +60,9 @@ func (s samples) listener(l report.Listener) {
 	if l.Signer != nil && l.Protocol != string(config.Connect) {
 		s[identities.of(l.Name)] = float64(l.Identities)
 	}
+	if l.NodeWatch != nil {
+		s.source(l.Name, "nodes", *l.NodeWatch)
+	}
 	for role, holding := range l.Holdings() {
 		s.holding(l.Name, string(role), holding)
 	}

@@ -34,7 +34,7 @@ func TestMetrics(t *testing.T) {
 					Certificate: &report.Certificate{NotBefore: time.Unix(100, 0), NotAfter: time.Unix(200, 0)},
 					HeldBack:    &report.HeldBack{Reason: "mismatched"},
 				},
-			}},
+			}, {Name: "egress", Protocol: "connect", Nodes: 3, NodeWatch: &report.Source{Name: "api"}}},
 		},
 	}
 	server := start(t, sharedPort(t), proxy)
@@ -52,6 +52,7 @@ func TestMetrics(t *testing.T) {
 	for _, want := range []string{
 		`build_info{envoy_version="1.40.2",version="v1"} 1`, `ready 0`, `envoy_restarts_total 2`, `config_stale 1`,
 		`upstream_healthy{listener="a"} 1`, `connections_active 4`,
+		`kubelets{listener="egress"} 3`, `source_healthy{listener="egress",role="nodes",source="api"} 0`,
 		`certificate_expiry_timestamp_seconds{listener="a",role="serving"} 200`,
 		`certificate_not_before_timestamp_seconds{listener="a",role="serving"} 100`,
 		`certificate_held_back{listener="a",reason="mismatched",role="serving"} 1`,

@@ -61,8 +61,10 @@ func (c checker) listener(l *config.Listener) {
 	}
 	if k := l.Kubelets; k != nil {
 		c.out.Signer, c.out.Nodes = c.signer(k.Dir), len(k.Addresses)
+		c.bundles(report.ClientCA, []config.Bundle{{File: filepath.Join(k.Dir, "client.crt")}})
 		if k.Watch != nil {
 			c.bundles(report.UpstreamCA, k.Watch.CA)
+			c.out.NodeWatch = &report.Source{Name: k.Watch.Server, Note: notChecked}
 		}
 	}
 	c.out.Ready = len(c.out.Problems) == 0

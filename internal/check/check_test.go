@@ -51,11 +51,10 @@ func TestListeners(t *testing.T) {
 		serve("clientAuth: {ca: [{file: ca.crt}, {file: empty}]}"):  "clientCA: ",
 		upstream + "{ca: [{file: absent}]}}":                        "upstreamCA: ",
 		upstream + "{certificate: {certFile: server.pem}}}":         "client: ",
-		connect + "{dir: absent, addresses: [n]}":                   "signer: ",
+		connect + "{dir: ., addresses: [n]}":                        "client.crt",
 
 		serve("clientAuth: {ca: [{file: ca.crt}], crl: [{file: absent}]}"):                            "crl: ",
 		serve("clientAuth: {ca: [{file: ca.crt}]}") + ", " + upstream + "{callerIdentity: {dir: x}}}": "signer: ",
-		connect + "{dir: ., watch: {server: 'https://a', ca: [{file: empty}]}}":                       "upstreamCA: ",
 	} {
 		if l := run(fields); l.Ready || len(l.Problems) != 1 || !strings.Contains(l.Problems[0], want) {
 			t.Errorf("%s\ngot %q, want one fault with %q", fields, l.Problems, want)
@@ -71,6 +70,10 @@ func TestListeners(t *testing.T) {
 		upstream + "{certificate: {csr: {signerName: a/b, commonName: c}}}}")
 	if !l.Ready || l.Serving.Source.Note != notChecked || l.Client.Source.Note != notChecked || l.Bundles[0].Source.Note != notChecked {
 		t.Errorf("API sources: got %+v", l)
+	}
+	l = run(connect + "{dir: absent, watch: {server: 'https://a', ca: [{file: empty}]}}")
+	if len(l.Problems) != 3 || l.NodeWatch.Note != notChecked {
+		t.Errorf("want faults in the signer, the local client and the watch's CA: got %+v", l)
 	}
 	if _, err := os.Stat(state); err == nil {
 		t.Error("the state folder was written")

@@ -27,6 +27,7 @@ var mayBeBlank = []string{"admin", "shutdown", "keepalive", "cipherSuites", "org
 type decoder struct {
 	*faults
 	lookupEnv func(string) (string, bool)
+	names     map[reflect.Type][]string
 	steps     int
 	misspelt  []field
 }
@@ -35,7 +36,7 @@ func decode(root *yaml.Node, lookupEnv func(string) (string, bool)) (*Config, *f
 	if root.Kind != yaml.MappingNode {
 		return nil, nil, errors.New(`this is not a certshift configuration; it must be YAML or JSON with "listeners" at the top level`)
 	}
-	d := decoder{faults: &faults{lines: map[field]int{}, spoiled: map[field]bool{}}, lookupEnv: lookupEnv}
+	d := decoder{faults: &faults{lines: map[field]int{}, spoiled: map[field]bool{}}, lookupEnv: lookupEnv, names: map[reflect.Type][]string{}}
 	config := new(Config)
 	d.object(root, "", reflect.ValueOf(config).Elem())
 	if d.steps > maxSteps {
@@ -117,7 +118,11 @@ func (d *decoder) object(n *yaml.Node, at field, out reflect.Value) {
 
 // merge sets the fields of n that are not yet taken, and then those of the mappings that it names with "<<".
 func (d *decoder) merge(n *yaml.Node, at field, out reflect.Value, taken map[string]bool, depth int) {
-	names := fieldNames(out.Type())
+	names := d.names[out.Type()]
+	if names == nil {
+		names = fieldNames(out.Type())
+		d.names[out.Type()] = names
+	}
 	seen := map[string]int{}
 	var merged []*yaml.Node
 	for pair := range slices.Chunk(n.Content, 2) {

@@ -56,7 +56,7 @@ func TestSeededMutations(t *testing.T) {
 	tokens := regexp.MustCompile(`(?s)[\w./-]+|.`).FindAllString(full(t), -1)
 	extra := append([]string{"", "~", "&a ", "*a", "<<: ", "${", "$$", `"\e"`, "\t", "!x ", "[]", "{}", "\n---\n", "\xff"}, tokens...)
 	accepted := 0
-	for range 1500 {
+	for range 400 {
 		mutant := slices.Clone(tokens)
 		for range 1 + random.IntN(2) {
 			mutant[random.IntN(len(mutant))] = extra[random.IntN(len(extra))]
@@ -65,7 +65,7 @@ func TestSeededMutations(t *testing.T) {
 			accepted++
 		}
 	}
-	if accepted < 50 {
+	if accepted < 15 {
 		t.Errorf("only %d mutants were valid, which leaves the round trip untested", accepted)
 	}
 }

@@ -77,8 +77,9 @@ func setScalar(out reflect.Value, text string, lookupEnv func(string) (string, b
 		return err
 	}
 	// With an empty variable, "${NODE_IP}:10250" would open the port on every interface.
+	written := text
 	text, err := expand(text, lookupEnv, out.Type() != reflect.TypeFor[Address]())
-	if err == nil {
+	if err == nil && text != written {
 		err = checkText(text)
 	}
 	switch {

@@ -9,7 +9,7 @@ func TestAllFaultsAtOnce(t *testing.T) {
 	_, err := parse(`shutdown: {delay: 5}
 listeners:
 - name: a
-  adderss: ":1"
+  addr: ":1"
   tls:
     certificate: {certFile: "${NOPE}"}
     clientAuth:
@@ -17,7 +17,7 @@ listeners:
 `)
 	want := `5 faults:
   line 1: shutdown.delay: "5" is not a duration; write a number and a unit (ms, s, m or h), as in 30s or 1h30m
-  line 4: listeners[0].adderss: unknown field; did you mean "address"?
+  line 4: listeners[0].addr: unknown field; did you mean "address"?
   line 6: listeners[0].tls.certificate.certFile: the environment variable NOPE is not set; set it, or write the value here
   line 7: listeners[0].tls.clientAuth: has no value; give it a mapping with some of the fields mode, ca, crl, allow (check the indentation below it), or remove it
   line 8: listeners[0].upstream.tls.ca: is required unless the upstream is on loopback or a Unix socket; name its CA, or set insecureSkipVerify: true`
@@ -150,15 +150,14 @@ func refusals() map[string]string {
 		withCert("csr: {signerName: a/b, commonName: a, ipAddresses: [n]}"):          "not an IP address",
 		withCert("csr: {signerName: a/b, commonName: a, dnsNames: ['a.com,b.com']}"): "not a DNS name",
 
-		one("upstream: {address: 'db:1', tls: {}}"):                                     "ca: is required unless",
-		one(upstream("tls: {ca: [{file: c}], insecureSkipVerify: true}")):               "keep one of the two",
-		one(upstream("tls: {serverName: 'a:443'}")):                                     "with no port",
-		one(upstream("tls: {certificate: {dir: d}}")):                                   "would lend its privileges",
-		one(optional + upstream("tls: {certificate: {dir: d}}")):                        "would lend its privileges",
-		one(upstream("tls: {lendToAnyCaller: true}")):                                   "no effect without a certificate",
-		one(required + upstream("tls: {certificate: {dir: d}, lendToAnyCaller: true}")): "limits the callers",
-		one(upstream("tls: {callerIdentity: {dir: d}}")):                                "needs verified callers",
-		one(required + upstream("tls: {callerIdentity: {}}")):                           "callerIdentity.dir: is required",
+		one("upstream: {address: 'db:1', tls: {}}"):                       "ca: is required unless",
+		one(upstream("tls: {ca: [{file: c}], insecureSkipVerify: true}")): "keep one of the two",
+		one(upstream("tls: {serverName: 'a:443'}")):                       "with no port",
+		one(upstream("tls: {certificate: {dir: d}}")):                     "would lend its privileges",
+		one(optional + upstream("tls: {certificate: {dir: d}}")):          "would lend its privileges",
+		one(upstream("tls: {lendToAnyCaller: true}")):                     "no effect without a certificate",
+		one(upstream("tls: {callerIdentity: {dir: d}}")):                  "needs verified callers",
+		one(required + upstream("tls: {callerIdentity: {}}")):             "callerIdentity.dir: is required",
 
 		one(required + upstream("tls: {certificate: {dir: d}, callerIdentity: {dir: d}}")): "cannot be used with the certificate",
 		one(optional + "protocol: tcp"): "mode: a tcp listener cannot",
@@ -208,7 +207,7 @@ func TestNearMissesAreAccepted(t *testing.T) {
 		one("upstream: {address: 'unix:///s', tls: {}}"),
 		one("upstream: {address: 'db:1', tls: {insecureSkipVerify: true}}"),
 		one(upstream("tls: {certificate: {dir: d}, lendToAnyCaller: true}")),
-		one(required + upstream("tls: {certificate: {dir: d}, lendToAnyCaller: false}")),
+		one(required + upstream("tls: {certificate: {dir: d}, lendToAnyCaller: true}")),
 		one(required + "protocol: tcp"),
 		withTLS("cipherSuites: [], trustedBy: []"),
 		withTLS("minVersion: 1.3, cipherSuites: [TLS_AES_128_GCM_SHA256]"),

@@ -130,7 +130,7 @@ func (v validator) upstreamIdentity(listener field, l *Listener) {
 		v.forbid(at.dot("lendToAnyCaller"), t.LendToAnyCaller && !v.unreadable(at), "has no effect without a certificate beside it")
 	} else {
 		v.certificate(at.dot("certificate"), t.Certificate)
-		v.forbid(at.dot("lendToAnyCaller"), t.LendToAnyCaller && gated, "has no effect, since clientAuth or the Unix socket limits the callers")
+		// The permission may stay where it is no longer needed: to refuse the edit that adds clientAuth would leave the listener open.
 		if !gated && !t.LendToAnyCaller && l.Protocol != Connect && l.Address != "" && !v.unreadable(at.dot("lendToAnyCaller")) {
 			v.add(at.dot("certificate"), "would lend its privileges to anyone who can reach %s; set tls.clientAuth with mode require, listen on a Unix socket, or set lendToAnyCaller: true", l.Address)
 		}

@@ -26,6 +26,10 @@ func (p *page) listener(l Listener) {
 	}
 	if l.Protocol == "connect" {
 		p.item("Nodes", fmt.Sprint(l.Nodes))
+		if l.NodeWatch != nil {
+			p.detail("source", l.NodeWatch.Name)
+			p.watch(*l.NodeWatch, "")
+		}
 	} else if p.running && l.Signer != nil {
 		p.item("Identities", fmt.Sprint(l.Identities))
 	}

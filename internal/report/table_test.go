@@ -53,6 +53,9 @@ func TestTable(t *testing.T) {
 			Name: "db", Address: "unix:///run/db.sock", Protocol: "tcp", Problems: []string{"the upstream does not answer"}, Pending: "the port is taken",
 			Client:   &Holding{Certificate: certificate("09", -2*time.Hour, -time.Hour), Source: watched("/db")},
 			Upstream: Upstream{Address: "db:5432", Error: "connection refused"},
+		}, {
+			Name: "egress", Address: "unix:///run/egress.sock", Protocol: "connect", Ready: true, Nodes: 3,
+			NodeWatch: &Source{Name: "https://127.0.0.1:6443", Watch: "api", Error: "nodes is forbidden"},
 		}},
 		Decisions: []Decision{
 			{Time: now.Add(-time.Hour), Listener: "webhook", Role: Serving, Outcome: Held, Message: "tls.key does not match tls.crt"},

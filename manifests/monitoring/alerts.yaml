@@ -99,6 +99,13 @@ groups:
       summary: certshift on {{ $labels.instance }} is not running its current configuration.
       description: The last good one stays in use only until a restart. `certshift status` lists the faults.
 
+  - alert: CertshiftConnectionsRefused
+    expr: increase(certshift_connections_refused_total[10m]) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: The listener {{ $labels.listener }} on {{ $labels.instance }} turns connections away.
+      description: It has reached maxConnections. Find the callers that hold so many, or raise the limit.
+
   - alert: CertshiftEnvoyRestarting
     expr: increase(certshift_envoy_restarts_total[30m]) > 2
     labels: {severity: warning}

@@ -118,6 +118,8 @@ tests:
   - {series: 'certshift_config_stale{instance="fine"}', values: 1 1 0+0x18}
   - {series: 'certshift_envoy_restarts_total{instance="crashing"}', values: 0+1x20}
   - {series: 'certshift_envoy_restarts_total{instance="fine"}', values: 0 1+0x19}
+  - {series: 'certshift_connections_refused_total{instance="full"}', values: 0+0x10 5+0x9}
+  - {series: 'certshift_connections_refused_total{instance="fine"}', values: 5+0x20}
   promql_expr_test:
   - {expr: *firing, eval_time: 1m}
   - expr: 'count by (alertname, instance) (ALERTS{alertstate="firing"})'
@@ -128,3 +130,4 @@ tests:
     - {labels: '{alertname="CertshiftNotReady",instance="unready"}', value: 1}
     - {labels: '{alertname="CertshiftConfigStale",instance="bad-edit"}', value: 1}
     - {labels: '{alertname="CertshiftEnvoyRestarting",instance="crashing"}', value: 1}
+    - {labels: '{alertname="CertshiftConnectionsRefused",instance="full"}', value: 1}
