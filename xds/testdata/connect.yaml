@@ -12,6 +12,7 @@ default_filter_chain:
           base_interval: 1s
           max_interval: 5s
         dns_lookup_family: ALL
+        dns_refresh_rate: 5s
         max_hosts: 262144
         name: targets
       port_value: 10250
@@ -55,6 +56,7 @@ filter_chains:
               base_interval: 1s
               max_interval: 5s
             dns_lookup_family: ALL
+            dns_refresh_rate: 5s
             max_hosts: 262144
             name: targets
       - name: router
@@ -185,6 +187,7 @@ filter_chains:
               base_interval: 1s
               max_interval: 5s
             dns_lookup_family: ALL
+            dns_refresh_rate: 5s
             max_hosts: 262144
             name: targets
       - name: router
@@ -294,6 +297,7 @@ filter_chains:
           base_interval: 1s
           max_interval: 5s
         dns_lookup_family: ALL
+        dns_refresh_rate: 5s
         max_hosts: 262144
         name: targets
       port_value: 10250
@@ -407,6 +411,7 @@ default_filter_chain:
               base_interval: 1s
               max_interval: 5s
             dns_lookup_family: ALL
+            dns_refresh_rate: 5s
             max_hosts: 262144
             name: targets
       - name: router
@@ -601,6 +606,7 @@ cluster_type:
         base_interval: 1s
         max_interval: 5s
       dns_lookup_family: ALL
+      dns_refresh_rate: 5s
       max_hosts: 262144
       name: targets
 connect_timeout: 15s
@@ -688,6 +694,7 @@ cluster_type:
         base_interval: 1s
         max_interval: 5s
       dns_lookup_family: ALL
+      dns_refresh_rate: 5s
       max_hosts: 262144
       name: targets
 connect_timeout: 15s
@@ -764,6 +771,7 @@ cluster_type:
         base_interval: 1s
         max_interval: 5s
       dns_lookup_family: ALL
+      dns_refresh_rate: 5s
       max_hosts: 262144
       name: targets
 connect_timeout: 15s
@@ -841,6 +849,7 @@ cluster_type:
         base_interval: 1s
         max_interval: 5s
       dns_lookup_family: ALL
+      dns_refresh_rate: 5s
       max_hosts: 262144
       name: targets
 connect_timeout: 15s
@@ -907,6 +916,7 @@ cluster_type:
         base_interval: 1s
         max_interval: 5s
       dns_lookup_family: ALL
+      dns_refresh_rate: 5s
       max_hosts: 262144
       name: targets
 connect_timeout: 15s
