@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/certshift/certshift/internal/pki"
 	"github.com/certshift/certshift/internal/report"
@@ -127,29 +128,41 @@ func (s survey) checkRunning(ctx context.Context, f *findings, ca *pki.Pair) {
 	case err != nil:
 		f.note("", fmt.Errorf("ask the front: %w", err))
 		return
-	}
-	f.note("the front has a serving certificate and the node's CA", front.checkHoldings(ca))
-	f.note("the front trusts the same callers as the kubelet's own clientCAFile", s.checkTrust(front))
-	switch {
-	case moved && front.Ready:
-		f.print("ok", "the front serves "+front.Address)
-	case moved:
-		f.note("", fmt.Errorf("the front is not ready: %s", strings.Join(front.Problems, "; ")))
 	case front.draining:
-		f.note("", errors.New("the front is shutting down"))
-	case f.faults == 0:
-		f.print("next", "the front waits for the port: systemctl restart kubelet")
+		f.note("", errors.New("the front is shutting down; in a rolling update, check again when the old pod has gone"))
+		return
+	}
+	if moved {
+		f.note("the front serves "+front.Address, front.checkServing(ca))
+	} else {
+		f.note("the front lacks nothing but the port", front.checkWaiting())
+	}
+	f.note("the front trusts the same callers as the kubelet's own clientCAFile", s.checkTrust(front))
+	if !moved && f.faults == 0 {
+		f.print("next", "systemctl restart kubelet")
 	}
 }
 
-func (f front) checkHoldings(ca *pki.Pair) error {
-	if f.Serving == nil || f.Serving.Certificate == nil {
-		return fmt.Errorf("the front has no serving certificate: %s", strings.Join(f.Problems, "; "))
+func (f front) checkServing(ca *pki.Pair) error {
+	if !f.Ready {
+		return f.unready()
 	}
 	if f.Signer == nil || f.Signer.Certificate == nil || ca == nil || f.Signer.Certificate.SHA256 != report.Describe(ca.Leaf()).SHA256 {
 		return errors.New("the front does not sign with the node's CA; the chart's kubelet.dir must be the --dir of `certshift node setup`")
 	}
 	return nil
+}
+
+// The port is the last thing that a listener takes, so one that has got that far has its certificates.
+func (f front) checkWaiting() error {
+	if len(f.Problems) != 1 || !strings.Contains(f.Problems[0], syscall.EADDRINUSE.Error()) {
+		return f.unready()
+	}
+	return nil
+}
+
+func (f front) unready() error {
+	return fmt.Errorf("the front is not ready: %s", strings.Join(f.Problems, "; "))
 }
 
 // checkTrust finds a front that would let in more callers than the kubelet did, or fewer.

@@ -1,6 +1,8 @@
 package node
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"testing"
@@ -43,9 +45,19 @@ func TestCheckNamesEachFault(t *testing.T) {
 		"the kubelet does not listen":   func(d *disk) { d.listen(d.startFront(nil), "192.0.2.1:10250") },
 		"shutting down":                 func(d *disk) { d.startFront(func(s *report.Status) { s.Draining = true }) },
 		"no listener on the kubelet's":  front(func(l *report.Listener) { l.Address = "192.0.2.1:1" }),
-		`certificate: no\nkey`:          front(func(l *report.Listener) { l.Serving, l.Problems = nil, []string{"no\nkey"} }),
-		"does not sign with":            front(func(l *report.Listener) { l.Signer.Certificate = report.Describe(other.Leaf()) }),
-		`does not trust "CN=other"`:     func(d *disk) { d.write(clusterCAFile, string(d.clusterCA.PEM())+string(other.PEM())) },
+		`not ready: no\nkey`:            front(func(l *report.Listener) { l.Problems = []string{"no\nkey"} }),
+		"does not sign with": func(d *disk) {
+			// No kubelet answers, so the port is one that this test holds.
+			kubelet := httptest.NewServer(http.NotFoundHandler())
+			d.t.Cleanup(kubelet.Close)
+			_, port, _ := strings.Cut(kubelet.Listener.Addr().String(), ":")
+			d.write("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--port="+port)
+			d.listen("127.0.0.1:"+port, d.startFront(func(s *report.Status) {
+				l := &s.Listeners[0]
+				l.Address, l.Ready, l.Signer = "192.0.2.1:"+port, true, &report.Holding{Certificate: report.Describe(other.Leaf())}
+			}))
+		},
+		`does not trust "CN=other"`: func(d *disk) { d.write(clusterCAFile, string(d.clusterCA.PEM())+string(other.PEM())) },
 		`the front trusts "CN=other"`: front(func(l *report.Listener) {
 			l.Bundles[0].Certificates = append(l.Bundles[0].Certificates, *report.Describe(other.Leaf()))
 		}),

@@ -84,13 +84,10 @@ func (d *disk) listen(addresses ...string) {
 
 // startFront serves the status of a front that waits for the port, and returns its admin address.
 func (d *disk) startFront(edit func(*report.Status)) string {
-	s, err := d.survey()
-	d.must(err)
 	status := report.Status{Version: "test", Listeners: []report.Listener{{
-		Address: "192.0.2.1:10250",
-		Serving: &report.Holding{Certificate: report.Describe(d.clusterCA.Issue("node").Leaf())},
-		Signer:  &report.Holding{Certificate: report.Describe(d.certificates(s.caFile())...)},
-		Bundles: []report.Bundle{{Role: report.ClientCA, Certificates: []report.Certificate{*report.Describe(d.clusterCA.Leaf())}}},
+		Address:  "192.0.2.1:10250",
+		Problems: []string{"192.0.2.1:10250 is taken by another process (address already in use)"},
+		Bundles:  []report.Bundle{{Role: report.ClientCA, Certificates: []report.Certificate{*report.Describe(d.clusterCA.Leaf())}}},
 	}}}
 	if edit != nil {
 		edit(&status)

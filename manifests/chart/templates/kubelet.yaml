@@ -62,7 +62,7 @@ spec:
         - --config=/etc/certshift/config/config.yaml
         - --state-dir=/var/lib/certshift/state
         # It waits for the kubelet to give up the port, and must not be in a crash loop's pause when that happens.
-        - --startup-timeout=8760h
+        - --startup-timeout=0
         - --log-format={{ $front.logFormat }}
         - -v={{ $front.verbosity }}
         env:
