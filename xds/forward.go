@@ -22,8 +22,7 @@ func dnsCache() *dnscachev3.DnsCacheConfig {
 		DnsLookupFamily:        clusterv3.Cluster_ALL,
 		MaxHosts:               wrapperspb.UInt32(targets),
 		DnsCacheCircuitBreaker: &dnscachev3.DnsCacheCircuitBreakers{MaxPendingRequests: wrapperspb.UInt32(targets)},
-		// A name that moves, or starts to resolve, is followed as soon as on other listeners.
-		DnsRefreshRate:        seconds(5),
+		// A name that failed is asked again soon, so that a node works as soon as its name does.
 		DnsFailureRefreshRate: &clusterv3.Cluster_RefreshRate{BaseInterval: seconds(1), MaxInterval: seconds(5)},
 	}
 }

@@ -12,7 +12,6 @@ default_filter_chain:
           base_interval: 1s
           max_interval: 5s
         dns_lookup_family: ALL
-        dns_refresh_rate: 5s
         max_hosts: 262144
         name: targets
       port_value: 10250
@@ -56,7 +55,6 @@ filter_chains:
               base_interval: 1s
               max_interval: 5s
             dns_lookup_family: ALL
-            dns_refresh_rate: 5s
             max_hosts: 262144
             name: targets
       - name: router
@@ -187,7 +185,6 @@ filter_chains:
               base_interval: 1s
               max_interval: 5s
             dns_lookup_family: ALL
-            dns_refresh_rate: 5s
             max_hosts: 262144
             name: targets
       - name: router
@@ -297,7 +294,6 @@ filter_chains:
           base_interval: 1s
           max_interval: 5s
         dns_lookup_family: ALL
-        dns_refresh_rate: 5s
         max_hosts: 262144
         name: targets
       port_value: 10250
@@ -411,7 +407,6 @@ default_filter_chain:
               base_interval: 1s
               max_interval: 5s
             dns_lookup_family: ALL
-            dns_refresh_rate: 5s
             max_hosts: 262144
             name: targets
       - name: router
@@ -606,7 +601,6 @@ cluster_type:
         base_interval: 1s
         max_interval: 5s
       dns_lookup_family: ALL
-      dns_refresh_rate: 5s
       max_hosts: 262144
       name: targets
 connect_timeout: 15s
@@ -694,7 +688,6 @@ cluster_type:
         base_interval: 1s
         max_interval: 5s
       dns_lookup_family: ALL
-      dns_refresh_rate: 5s
       max_hosts: 262144
       name: targets
 connect_timeout: 15s
@@ -771,7 +764,6 @@ cluster_type:
         base_interval: 1s
         max_interval: 5s
       dns_lookup_family: ALL
-      dns_refresh_rate: 5s
       max_hosts: 262144
       name: targets
 connect_timeout: 15s
@@ -849,7 +841,6 @@ cluster_type:
         base_interval: 1s
         max_interval: 5s
       dns_lookup_family: ALL
-      dns_refresh_rate: 5s
       max_hosts: 262144
       name: targets
 connect_timeout: 15s
@@ -916,7 +907,6 @@ cluster_type:
         base_interval: 1s
         max_interval: 5s
       dns_lookup_family: ALL
-      dns_refresh_rate: 5s
       max_hosts: 262144
       name: targets
 connect_timeout: 15s
