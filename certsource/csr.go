@@ -87,6 +87,7 @@ func requestedPair(ctx context.Context, h *Hub, k *Keeper, listener string, spec
 		r.fail(err)
 		return r
 	}
+	// Once ctx ends it makes no more requests, but its goroutine sleeps on until the renewal would have been due.
 	manager.Start()
 	return r
 }
@@ -145,8 +146,7 @@ func (r *requester) fail(err error) {
 	r.keeper.signal.raise()
 }
 
-func (r *requester) requested(name string) {
-	r.log.Info("Certificate requested", "request", name)
+func (r *requester) awaiting(name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.status.Error, r.status.LastRead = "", time.Now()
@@ -208,15 +208,20 @@ func (c csrClient) Create(ctx context.Context, request *certificatesv1.Certifica
 	defer cancel()
 	created, err := c.CertificateSigningRequestInterface.Create(ctx, request, options)
 	if err == nil {
-		c.requester.requested(created.Name)
+		c.requester.log.Info("Certificate requested", "request", created.Name)
+		c.requester.awaiting(created.Name)
 	}
 	return created, err
 }
 
 func (c csrClient) List(ctx context.Context, options metav1.ListOptions) (*certificatesv1.CertificateSigningRequestList, error) {
 	list, err := c.CertificateSigningRequestInterface.List(ctx, options)
-	if err != nil && ctx.Err() == nil {
+	switch {
+	case ctx.Err() != nil:
+	case err != nil:
 		c.requester.fail(fmt.Errorf("read back the request: %w", err))
+	case len(list.Items) == 1 && len(list.Items[0].Status.Certificate) == 0:
+		c.requester.awaiting(list.Items[0].Name)
 	}
 	return list, err
 }

@@ -2,7 +2,6 @@ package certsource
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/certshift/certshift/certsource/internal/parse"
@@ -86,7 +85,7 @@ func fileBundle(ctx context.Context, h *Hub, t *Trust, path string) source {
 }
 
 func readFiles(paths ...string) []parse.File {
-	files := slices.Grow([]parse.File(nil), len(paths))
+	files := make([]parse.File, 0, len(paths))
 	for _, path := range paths {
 		data, err := filewatch.ReadFile(path)
 		files = append(files, parse.File{Name: path, Data: data, Err: err})

@@ -83,7 +83,7 @@ func (k *Keeper) judge(next *pki.Pair, now time.Time) (fault *parse.Fault, until
 	if end = end.Add(-lastCall); !now.Before(end) {
 		return nil, until
 	}
-	if issuer := lostIssuer(current, next); issuer != nil && len(next.Chain) == 1 && !k.vouchedFor(next, now) {
+	if issuer := lostIssuer(current, next); issuer != nil && !k.vouchedFor(next, now) {
 		return faultOf(next, parse.Incomplete, "lacks its intermediate %q, which is served now; add that after the leaf", issuer.Subject), end
 	}
 	if fault, until = k.awaitTrust(current, next, now); fault != nil {
@@ -119,11 +119,11 @@ func outlasts(a, b *pki.Pair, now time.Time) bool {
 	return parse.CompareDates(aFrom, aUntil, bFrom, bUntil, now) > 0
 }
 
-// lostIssuer returns the intermediate in the current chain that the next one needs and does not have.
+// lostIssuer returns the intermediate in the current chain that signed next, if next is a leaf alone. A chain that
+// is only shorter at the top may have dropped a cross-signed root on purpose.
 func lostIssuer(current, next *pki.Pair) *x509.Certificate {
-	top := next.Chain[len(next.Chain)-1]
 	for _, c := range current.Chain[1:] {
-		if !parse.SelfSigned(c) && !parse.SelfSigned(top) && parse.Issued(c, top) {
+		if len(next.Chain) == 1 && !parse.SelfSigned(c) && parse.Issued(c, next.Leaf()) {
 			return c
 		}
 	}
@@ -146,7 +146,7 @@ func (k *Keeper) doubt(found parse.Found) time.Duration {
 	switch {
 	case bytes.Equal(top.RawIssuer, currentTop.RawIssuer), slices.ContainsFunc(found.Roots, beside), k.vouchedFor(next, now):
 		return 0
-	case len(next.Chain) == 1 && lostIssuer(current, next) != nil:
+	case lostIssuer(current, next) != nil:
 		return settleTime // judge holds it after that; this only keeps a short pause out of the log
 	case intermediates(next) < intermediates(current):
 		return chainWait

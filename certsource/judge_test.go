@@ -29,8 +29,8 @@ func holding(t *testing.T, role report.Role, current, offered *pki.Pair) *Keeper
 func TestBestByTheClock(t *testing.T) {
 	t.Parallel()
 	ca := testca.New("ca")
-	span := func(from, until time.Duration) *pki.Pair {
-		return ca.Issue(fmt.Sprint(from, "..", until), testca.Valid(from*time.Hour, until*time.Hour))
+	span := func(from, until int) *pki.Pair {
+		return ca.Issue(fmt.Sprint(from, "..", until), testca.Valid(time.Duration(from)*time.Hour, time.Duration(until)*time.Hour))
 	}
 	for name, c := range map[string]struct {
 		current, offered *pki.Pair
@@ -75,7 +75,7 @@ func TestEarlyCertificateIsTakenWithNoFileEvent(t *testing.T) {
 	u := r.keep(r.files(""))
 	b := ca.Issue("b", testca.Valid(3*time.Second, time.Hour))
 	r.writePair("", b)
-	if noticed := u.waitFor(b).Noticed; noticed.Before(b.Leaf().NotBefore) && len(u.reasons) > 0 || time.Now().Before(b.Leaf().NotBefore) {
+	if noticed := u.waitFor(b).Noticed; noticed.Before(b.Leaf().NotBefore) {
 		t.Errorf("taken at %s, valid from %s", noticed, b.Leaf().NotBefore)
 	}
 }

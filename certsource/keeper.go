@@ -26,7 +26,7 @@ type Keeper struct {
 
 	mu        sync.Mutex
 	offer     offer  // what the source holds now
-	earlier   *entry // the last pair that it held, if it holds none now
+	earlier   *entry // the last pair that it held, which may be the one it holds now
 	chosen    *entry // the last that Choose returned
 	current   *entry // the last that was confirmed, or the one from the state folder
 	confirmed bool   // current is in use, and not merely stored

@@ -2,6 +2,7 @@ package certsource
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -33,16 +34,14 @@ func secretBundle(ctx context.Context, h *Hub, t *Trust, spec config.ObjectKey) 
 // secret follows a pair in a Secret through the API, and in its volume while the API does not give it. The volume
 // lags by a minute or more, so it counts only once it is known not to be behind what the API gave.
 type secret struct {
-	keeper  *Keeper
-	spec    config.SecretPair
-	name    string
-	offline bool
-	alarm   *alarm
-	api     *object
-	volume  source // nil without a fallbackDir
+	keeper *Keeper
+	spec   config.SecretPair
+	name   string
+	alarm  *alarm
+	api    *object
+	volume source // nil without a fallbackDir
 
 	mu         sync.Mutex
-	answered   bool
 	data       map[string][]byte // nil while the API gives nothing
 	apiErr     error             // why it gives nothing, or has no watch
 	missing    bool
@@ -56,7 +55,7 @@ type secret struct {
 }
 
 func secretPair(ctx context.Context, h *Hub, k *Keeper, spec config.SecretPair) source {
-	s := &secret{keeper: k, spec: spec, name: objectName("secret", spec.Namespace, spec.Name), offline: h.offline()}
+	s := &secret{keeper: k, spec: spec, name: objectName("secret", spec.Namespace, spec.Name)}
 	s.alarm = newAlarm(ctx, h, func() { s.change(s.decode) })
 	if k.current != nil && k.current.fromAPI {
 		s.ahead = &offer{Found: parse.Found{Pair: k.current.pair}, noticed: k.current.noticed, fromAPI: true}
@@ -73,6 +72,7 @@ func secretPair(ctx context.Context, h *Hub, k *Keeper, spec config.SecretPair) 
 		}
 		s.volume = filePair(ctx, h, k, files, deliver)
 	}
+	// What the volume holds at the start is no news.
 	s.mu.Lock()
 	s.lost = time.Now()
 	s.mu.Unlock()
@@ -85,17 +85,15 @@ func (s *secret) update(event objectEvent) {
 		if s.data != nil {
 			s.lost = time.Now()
 		}
-		// Only the kind of a fault is news, since the text of a network error differs on each try.
-		if s.answered && (s.apiErr == nil) != (event.err == nil) || !s.answered {
-			s.keeper.signal.raise()
-		}
-		s.answered, s.data, s.apiErr = true, event.files, event.err
+		before := fmt.Sprint(s.apiErr)
+		s.data, s.apiErr = event.files, event.err
 		if s.missing = event.read && event.files == nil; s.missing {
 			s.apiErr = absent(s.name)
 		}
-		if s.data != nil {
-			s.decode()
+		if fmt.Sprint(s.apiErr) != before {
+			s.keeper.signal.raise()
 		}
+		s.decode()
 	})
 }
 
@@ -148,7 +146,7 @@ func (s *secret) change(edit func()) {
 		next = s.fromAPI
 		next.fromAPI = s.ahead != nil
 	case s.ahead != nil:
-		if next = *s.ahead; s.volume != nil {
+		if next = *s.ahead; s.spec.FallbackDir != "" {
 			s.note = "the volume is behind what the API last gave"
 		}
 	case volume.Pair != nil:

@@ -156,6 +156,7 @@ func (s *state) writeAll() {
 		if err == nil {
 			s.onDisk = tried
 		} else {
+			s.onDisk = record{}
 			problem = fmt.Sprintf("the certificate in use is not stored in %s, and will not survive a restart: %v; make the state folder writable, or free some space", s.path, rootCause(err))
 			s.retry.set(time.Now().Add(stateRetry))
 		}

@@ -33,6 +33,7 @@ type Trust struct {
 	bundle    *pki.Bundle
 	parts     *[]part // replaced whole, so that the pointer shows a change
 	fault     string
+	logged    string   // the last fault that was
 	remarks   []string // on the content
 	warnings  []string // the remarks, and what the date adds
 	followers map[*signal]bool
@@ -125,10 +126,11 @@ func (t *Trust) setFault(fault *parse.Fault, log bool) {
 	switch {
 	case message == t.fault:
 		return
-	case !log:
-	case fault != nil:
+	case fault != nil && log && message != t.logged:
+		t.logged = message
 		t.log.Error(errors.New(message), "Bundle cannot be read", "source", t.name)
-	default:
+	case fault == nil && t.logged != "":
+		t.logged = ""
 		t.log.Info("Bundle can be read again", "source", t.name)
 	}
 	t.fault = message
@@ -159,8 +161,9 @@ func (t *Trust) adopt(next *pki.Bundle, names []string, entries map[string]parse
 	}
 	seen := map[string]bool{}
 	next.Certificates = slices.DeleteFunc(next.Certificates, func(c *x509.Certificate) bool {
-		defer func() { seen[string(c.Raw)] = true }()
-		return seen[string(c.Raw)]
+		again := seen[string(c.Raw)]
+		seen[string(c.Raw)] = true
+		return again
 	})
 	if t.bundle == nil || !maps.Equal(members(t.bundle), members(next)) {
 		t.bundle = next
@@ -252,7 +255,9 @@ func (t *Trust) raise() {
 func (t *Trust) follow(s *signal, on bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.followers[s] = true; !on {
+	if on {
+		t.followers[s] = true
+	} else {
 		delete(t.followers, s)
 	}
 }

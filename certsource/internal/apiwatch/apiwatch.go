@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -182,6 +183,10 @@ func (c *client) get(ctx context.Context, verb string, query url.Values) (io.Rea
 	response, err := c.http.Do(request)
 	if err != nil {
 		if inner := new(url.Error); errors.As(err, &inner) {
+			err = inner.Err
+		}
+		// Without our own port, which would make each try's message a new one.
+		if inner := new(net.OpError); errors.As(err, &inner) {
 			err = inner.Err
 		}
 		if ctx.Err() != nil {

@@ -17,11 +17,11 @@ const currentSuffix = "-current.pem"
 var (
 	// superseded matches what client-go's certificate store keeps beside its -current.pem link.
 	superseded = regexp.MustCompile(`^(.*)-(?:updated|\d{4}(?:-\d\d){5})\.pem$`)
-	scratch    = regexp.MustCompile(`^[.#]|(?:~|\.(?:bak|old|orig|swp|tmp|new|part))$`)
+	scratch    = regexp.MustCompile(`^[.#]|(?:~|\.(?:bak|old|orig|swp|tmp|new|part|(?:serving|client|signer)\.json))$`)
 )
 
-// Relevant returns the names in a folder that Detect should be given: not hidden files, backups and files being
-// staged, nor the dated files of a -current.pem.
+// Relevant returns the names in a folder that Detect should be given: not hidden files, backups, files being
+// staged or our own state files, nor the dated files of a -current.pem.
 func Relevant(names []string) []string {
 	present := map[string]bool{}
 	for _, name := range names {
@@ -162,7 +162,7 @@ func (f *folder) broken(chosen *candidate) *Fault {
 			keyless = append(keyless, faultf(Mismatched, "no key in %s matches %s (serial %s); write the other half of the pair", f.where, c.name, pki.Serial(leaf[0])).about(leaf...))
 		}
 	}
-	if faults := append(flaws, keyless...); len(faults) > 0 {
+	if faults := slices.Concat(flaws, keyless); len(faults) > 0 {
 		var messages []string
 		for _, fault := range faults {
 			messages = append(messages, fault.Message)

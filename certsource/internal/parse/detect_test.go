@@ -85,7 +85,7 @@ func TestDetect(t *testing.T) {
 		}), report.Serving, "^leaf ca$"},
 		"cert-manager, empty CA": {certManager.with(layout{"ca.crt": {}}), report.Serving, "^leaf ca$"},
 		"key unreadable":         {certManager.with(layout{"tls.key": nil}), report.Serving, "^unreadable: read tls.key"},
-		"backups":                {certManager.with(layout{"tls.crt.bak": both(other), "tls.crt~": both(other), ".tls.crt.swp": both(other)}), report.Serving, "^leaf ca$"},
+		"backups":                {certManager.with(layout{"tls.crt.bak": both(other), "tls.crt~": both(other), ".tls.crt.swp": both(other), "a.serving.json": both(other)}), report.Serving, "^leaf ca$"},
 		"expired neighbour":      {certManager.with(layout{"2020.pem": both(ca.Issue("old", testca.Valid(-2*time.Hour, -time.Hour)))}), report.Serving, "^leaf ca$"},
 		"two pairs":              {certManager.with(layout{"x": both(other)}), report.Serving, `several pairs.*tls.crt \("CN=leaf".*x \("CN=other"`},
 		"certbot":                {certbot, report.Serving, "^leaf ca$"},

@@ -300,8 +300,7 @@ func TestFileCutAtAnyByteIsNotWhole(t *testing.T) {
 		whole, leaf := savedForms[form](p.ChainPEM()), savedForms[form](certsPEM(p.Leaf()))
 		for n := range whole {
 			found, bundle := load(serving(""), whole[:n], p.KeyPEM()), Bundle(report.ClientCA, File{Data: whole[:n]})
-			short := func(text []byte) []byte { return bytes.TrimSpace(text) }
-			between := bytes.Equal(short(whole[:n]), short(leaf))
+			between := bytes.Equal(bytes.TrimSpace(whole[:n]), bytes.TrimSpace(leaf))
 			if found.Pair.ID() != p.ID() && !between && found.Fault == nil || len(bundle.Certificates) < 2 && !between && bundle.Fault == nil {
 				t.Errorf("%s cut at %d of %d: %s", form, n, len(whole), outcome(found))
 			}

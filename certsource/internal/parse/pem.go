@@ -54,7 +54,9 @@ func looksLikePEM(text []byte) bool {
 // endsInMarker reports whether text stops part of the way through a BEGIN line.
 func endsInMarker(text []byte) bool {
 	last := string(bytes.TrimLeft(text[bytes.LastIndexByte(text, '\n')+1:], " \t"))
-	return last != "" && (strings.HasPrefix("-----BEGIN", last) || strings.HasPrefix(last, "-----BEGIN"))
+	const begin = "-----BEGIN"
+	n := min(len(last), len(begin))
+	return n > 0 && last[:n] == begin[:n]
 }
 
 func (d *decoder) decodePEM(c *contents, text []byte) {
