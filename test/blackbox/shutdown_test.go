@@ -1,0 +1,196 @@
+package blackbox
+
+import (
+	"bufio"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/report"
+	"github.com/certshift/certshift/test/internal/harness"
+	"github.com/certshift/certshift/test/internal/traffic"
+)
+
+// patient prepares a proxy whose shutdown.timeout is longer than any test, so that an exit is never due to it.
+func patient(t *testing.T) *harness.Proxy {
+	t.Helper()
+	p := harness.New(t)
+	p.Config.Shutdown.Timeout = new(seconds(3600))
+	return p
+}
+
+func waitClosedPort(t *testing.T, p *harness.Proxy) {
+	t.Helper()
+	harness.Until(t, "the port is closed", func() bool {
+		conn, err := p.Target().DialRaw(t.Context())
+		if err == nil {
+			conn.Close()
+		}
+		return err != nil
+	})
+}
+
+func requireCleanExit(t *testing.T, p *harness.Proxy) {
+	t.Helper()
+	if code := p.Wait(); code != 0 {
+		t.Errorf("it exited with %d", code)
+	}
+}
+
+func TestIdleProxyStopsAtOnce(t *testing.T) {
+	t.Parallel()
+	p := patient(t)
+	p.Start()
+	usedConnections(t, p.Target())
+	p.Stop()
+	p.WaitLog("Stopped")
+}
+
+func TestSIGTERMBeforeItIsReadyIsACleanExit(t *testing.T) {
+	t.Parallel()
+	p := patient(t)
+	p.Secret.Write(nil)
+	p.Launch()
+	p.Status()
+	p.Stop()
+}
+
+func TestItGoesOnAcceptingThroughTheDelay(t *testing.T) {
+	t.Parallel()
+	p := patient(t)
+	p.Config.Shutdown.Delay = config.Duration(shortLife)
+	p.Start()
+	load := harness.StartLoad(t, p.Target())
+	conns := usedConnections(t, p.Target())
+	signalled := time.Now()
+	p.Signal(syscall.SIGTERM)
+	p.WaitStatus("it is draining and unready", func(s report.Status) bool { return s.Draining && !s.Ready })
+	requireLive(t, p)
+	for _, conn := range conns {
+		harness.Until(t, "a response asks the caller to leave", func() bool { return get(t, conn, http.StatusOK).Close || conn.Dismissed() })
+	}
+	load.Finish()
+	requireCleanExit(t, p)
+	if took := time.Since(signalled); took < shortLife {
+		t.Errorf("it exited after %v", took)
+	}
+}
+
+func TestRequestsAndStreamsRunToTheirEndAfterSIGTERM(t *testing.T) {
+	t.Parallel()
+	p := patient(t)
+	p.Start()
+	streams := p.OpenStreams(p.Target())
+	finish := holdRequests(t, p)
+	// These are now on a listener that Envoy has replaced, and they count all the same.
+	p.Listener().TLS.MinVersion = "1.3"
+	p.Apply()
+	p.Signal(syscall.SIGTERM)
+	waitClosedPort(t, p)
+	finish()
+	for len(streams) > 0 {
+		check(t, streams.Check())
+		streams[:1].Close()
+		streams = streams[1:]
+	}
+	requireCleanExit(t, p)
+}
+
+func TestTCPConnectionsRunToTheirEndAfterSIGTERM(t *testing.T) {
+	t.Parallel()
+	p := patient(t)
+	p.Listener().Protocol = config.TCP
+	p.Start()
+	streams := p.OpenStreams(p.Target(), traffic.Followed1)
+	p.Signal(syscall.SIGTERM)
+	waitClosedPort(t, p)
+	for range 20 {
+		check(t, streams.Check())
+	}
+	streams.Close()
+	requireCleanExit(t, p)
+}
+
+// The request is over, as Envoy counts it, while the end of the response is still in its buffers.
+func TestSlowReaderGetsItsLastByteAfterSIGTERM(t *testing.T) {
+	t.Parallel()
+	p := patient(t)
+	p.Start()
+	body := make([]byte, 8<<20)
+	rand.Read(body)
+	p.Upstream.Handle("/big", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+		_, _ = w.Write(body)
+	})
+	conn, err := p.Target().Dial()
+	check(t, err)
+	defer conn.Close()
+	check(t, conn.SetDeadline(time.Now().Add(traffic.Patience)))
+	fmt.Fprint(conn, "GET /big HTTP/1.1\r\nHost: localhost\r\n\r\n")
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	check(t, err)
+	p.Signal(syscall.SIGTERM)
+	const sip = 64 << 10
+	for read := 0; read < len(body); read += sip {
+		if _, err := io.CopyN(io.Discard, response.Body, sip); err != nil {
+			t.Fatalf("after %d of %d bytes: %v", read, len(body), err)
+		}
+		time.Sleep(25 * time.Millisecond)
+	}
+	requireCleanExit(t, p)
+}
+
+func TestShutdownTimeoutEndsTheWait(t *testing.T) {
+	t.Parallel()
+	p := harness.New(t)
+	p.Config.Shutdown.Timeout = new(seconds(2))
+	p.Start()
+	p.OpenStreams(p.Target(), traffic.Silent2)
+	signalled := time.Now()
+	p.Stop()
+	if took := time.Since(signalled); took < 2*time.Second {
+		t.Errorf("it waited only %v for the stream", took)
+	}
+}
+
+func TestDrainSendsCallersAwayAndGoesOnServing(t *testing.T) {
+	t.Parallel()
+	p := patient(t)
+	p.Start()
+	streams := p.OpenStreams(p.Target())
+	conns := usedConnections(t, p.Target())
+	load := harness.StartLoad(t, p.Target())
+	for range 2 {
+		requireExit(t, p.Command("drain"), 0)
+	}
+	requireExit(t, p.Command("status", "--ready"), 1)
+	requireExit(t, p.Command("status", "--live"), 0)
+	lastRequest(t, conns, http.StatusOK)
+	check(t, harness.Serves(p.Target(), p.Rotate()))
+	load.Finish()
+	check(t, streams.Check())
+	streams.Close()
+	p.Stop()
+}
+
+func TestTheAdminPortCannotDrain(t *testing.T) {
+	t.Parallel()
+	p := harness.Start(t)
+	conn := harness.Connect(t, traffic.Target{Address: string(p.Config.Admin.Address)}, traffic.HTTP1)
+	for _, path := range []string{"/drain", "/quitquitquit", "/config_dump", "/debug/pprof/"} {
+		for _, method := range []string{http.MethodGet, http.MethodPost} {
+			reply, err := conn.Do(method, path, nil, nil)
+			check(t, err)
+			if reply.StatusCode < http.StatusBadRequest {
+				t.Errorf("%s %s got %s", method, path, reply.Status)
+			}
+		}
+	}
+	check(t, p.Ready())
+}

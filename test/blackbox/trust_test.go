@@ -1,0 +1,311 @@
+package blackbox
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/pki"
+	"github.com/certshift/certshift/internal/report"
+	"github.com/certshift/certshift/internal/testca"
+	"github.com/certshift/certshift/test/internal/harness"
+	"github.com/certshift/certshift/test/internal/traffic"
+)
+
+// changeTrust replaces a CA or CRL file, and waits until the proxy says that the change is in force.
+func changeTrust(p *harness.Proxy, name string, parts ...[]byte) {
+	p.Await("Trust changed", func() { p.File(name, slices.Concat(parts...)) })
+}
+
+func tomorrow() time.Time { return time.Now().Add(20 * time.Hour) }
+
+func TestTrustEndsOnNewResumedAndOpenConnections(t *testing.T) {
+	t.Parallel()
+	for name, end := range map[string]func(p *harness.Proxy, ca, issuer testca.CA, caller *pki.Pair){
+		"expired": func(_ *harness.Proxy, _, _ testca.CA, caller *pki.Pair) { outlive(caller) },
+		"revoked": func(p *harness.Proxy, ca, issuer testca.CA, caller *pki.Pair) {
+			changeTrust(p, "callers.crl", ca.CRL(tomorrow()), issuer.CRL(tomorrow(), caller))
+		},
+		"issuer revoked": func(p *harness.Proxy, ca, issuer testca.CA, _ *pki.Pair) {
+			changeTrust(p, "callers.crl", ca.CRL(tomorrow(), issuer.Pair))
+		},
+		"CA removed": func(p *harness.Proxy, _, _ testca.CA, _ *pki.Pair) {
+			changeTrust(p, "callers.crt", testca.New("next").PEM())
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p, ca := guarded(t, config.Require)
+			auth, others := p.Listener().TLS.ClientAuth, testca.New("others")
+			auth.CA = append(auth.CA, bundles(p.File("others.crt", others.PEM()))...)
+			auth.CRL = bundles(p.File("callers.crl", ca.CRL(tomorrow())))
+			optional := p.AddListener("optional", p.Secret)
+			optional.TLS.ClientAuth = &config.ClientAuth{Mode: config.Optional, CA: auth.CA, CRL: auth.CRL}
+			tunnel := p.AddListener("tcp", p.Secret)
+			tunnel.Protocol, tunnel.TLS.ClientAuth = config.TCP, auth
+			p.Start()
+
+			issuer := ca.Intermediate("issuer")
+			caller := issuer.Issue("caller")
+			if name == "expired" {
+				caller = issuer.Issue("caller", testca.Valid(-time.Hour, shortLife))
+			}
+			// The open connections stay unused, or a caller near its end would be told to leave before the test is made.
+			var via [3]traffic.Target
+			var open [3][]*traffic.Conn
+			for i, l := range p.Config.Listeners {
+				via[i] = p.As(caller)
+				via[i].Address, via[i].TLS.ClientSessionCache = string(l.Address), tls.NewLRUClientSessionCache(1)
+				call(t, via[i], http.StatusOK)
+				open[i] = []*traffic.Conn{harness.Connect(t, via[i], traffic.HTTP1)}
+				if l.Protocol != config.TCP {
+					open[i] = append(open[i], harness.Connect(t, via[i], traffic.HTTP2))
+				}
+			}
+			streams := append(p.OpenStreams(via[0]), p.OpenStreams(via[2], traffic.Followed1)...)
+			bystander := harness.StartLoad(t, p.As(others.Issue("bystander")), lightLoad()...)
+
+			end(p, ca, issuer, caller)
+			p.Eventually(func() error { return rejects(via[2]) }) // The log speaks for the first listener only.
+			before := len(p.Upstream.Requests("/"))
+			lastRequest(t, open[0], http.StatusUnauthorized)
+			check(t, turnsAway(via[0]))
+			if seen := p.Upstream.Requests("/")[before:]; len(seen) > 0 {
+				t.Errorf("the upstream saw %+v", seen)
+			}
+			for _, reply := range append(lastRequest(t, open[1], http.StatusOK), call(t, via[1], http.StatusOK)) {
+				check(t, seenAs(reply, nil))
+			}
+			// As in Kubernetes, what is already running goes on. For tcp, that is the whole connection.
+			check(t, streams.Check())
+			stayOpen(t, open[2])
+			bystander.Finish()
+		})
+	}
+}
+
+// turnsAway returns an error unless a new connection fails its handshake, or its request gets 401.
+func turnsAway(target traffic.Target) error {
+	if reply, err := target.Get(traffic.HTTP1, "/"); err == nil && reply.StatusCode != http.StatusUnauthorized {
+		return fmt.Errorf("the caller was let in, and got %s", reply.Status)
+	}
+	return nil
+}
+
+func TestCallerThatRenewsNeverSeesARefusal(t *testing.T) {
+	t.Parallel()
+	p, ca := guarded(t, config.Require)
+	p.Start()
+	first, second := ca.Issue("caller", testca.Valid(0, shortLife)), ca.Issue("caller")
+	renewal := first.Leaf().NotAfter.Add(-shortLife / 2)
+	target := p.Target()
+	target.TLS.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		if time.Now().Before(renewal) {
+			return first.TLS(), nil
+		}
+		return second.TLS(), nil
+	}
+	load := harness.StartLoad(t, target, lightLoad()...)
+	outlive(first)
+	load.Finish()
+}
+
+func TestCAsComeAndGoWithoutDisturbingOtherCallers(t *testing.T) {
+	t.Parallel()
+	p, one := guarded(t, config.Require)
+	two, steady := testca.New("two"), testca.New("steady")
+	auth := p.Listener().TLS.ClientAuth
+	auth.CA = append(auth.CA, bundles(p.File("steady.crt", steady.PEM()))...)
+	p.Start()
+	first, second, bystander := p.As(one.Issue("first")), p.As(two.Issue("second")), p.As(steady.Issue("bystander"))
+	streams, load := p.OpenStreams(bystander), harness.StartLoad(t, bystander)
+	for range 3 {
+		check(t, answers(first))
+		check(t, rejects(second))
+		changeTrust(p, "callers.crt", one.PEM(), two.PEM())
+		check(t, answers(first))
+		check(t, answers(second))
+		changeTrust(p, "callers.crt", two.PEM())
+		check(t, rejects(first))
+		check(t, answers(second))
+		changeTrust(p, "callers.crt", one.PEM())
+	}
+	load.Finish()
+	check(t, streams.Check())
+}
+
+func TestDamagedBundleKeepsItsLastGoodContent(t *testing.T) {
+	t.Parallel()
+	p, one := guarded(t, config.Require)
+	two := testca.New("two")
+	revoked := one.Issue("revoked")
+	good := harness.Files{"callers.crt": slices.Concat(one.PEM(), two.PEM()), "callers.crl": one.CRL(tomorrow(), revoked)}
+	p.File("callers.crt", good["callers.crt"])
+	p.Listener().TLS.ClientAuth.CRL = bundles(p.File("callers.crl", good["callers.crl"]))
+	p.Start()
+	faults := func(want int) {
+		t.Helper()
+		p.WaitStatus(fmt.Sprint(want, " bundles have a fault"), func(s report.Status) bool {
+			return len(slices.DeleteFunc(s.Listeners[0].Bundles, func(b report.Bundle) bool { return b.Source.Error == "" })) == want
+		})
+	}
+	for _, damage := range []func(name string, content []byte){
+		func(name string, _ []byte) { check(t, os.Remove(p.Path(name))) },
+		func(name string, _ []byte) { p.File(name, nil) },
+		func(name string, content []byte) { p.File(name, content[:len(content)-100]) },
+	} {
+		for name, content := range good {
+			damage(name, content)
+		}
+		faults(2)
+		check(t, answers(p.As(one.Issue("caller"))))
+		check(t, answers(p.As(two.Issue("caller"))))
+		check(t, turnsAway(p.As(revoked)))
+		check(t, p.Ready())
+		for name, content := range good {
+			p.File(name, content)
+		}
+		faults(0)
+	}
+	requireText(t, p.LogText(), "callers.crt", "callers.crl")
+}
+
+func TestBundleMissingAtStartAdmitsNobody(t *testing.T) {
+	t.Parallel()
+	p, ca := guarded(t, config.Require)
+	check(t, os.Remove(p.Path("callers.crt")))
+	p.Listener().TLS.ClientAuth.CRL = bundles(p.Path("callers.crl"))
+	p.Launch()
+	caller := p.As(ca.Issue("caller"))
+	waitUnready(t, p, "callers.crt")
+	check(t, rejects(caller))
+	check(t, rejects(p.Target()))
+	p.File("callers.crt", ca.PEM())
+	p.WaitStatus("only the CRL is missing", func(s report.Status) bool { return !strings.Contains(fmt.Sprint(s.Problems), "callers.crt") })
+	waitUnready(t, p, "callers.crl")
+	check(t, rejects(caller))
+	p.File("callers.crl", ca.CRL(tomorrow()))
+	p.WaitReady()
+	check(t, answers(caller))
+}
+
+func TestCRLPastItsDateIsStillEnforced(t *testing.T) {
+	t.Parallel()
+	for _, protocol := range []config.Protocol{config.HTTP, config.TCP} {
+		t.Run(string(protocol), func(t *testing.T) {
+			t.Parallel()
+			p, ca := guarded(t, config.Require)
+			revoked := ca.Issue("revoked")
+			p.Listener().Protocol = protocol
+			p.Listener().TLS.ClientAuth.CRL = bundles(p.File("callers.crl", ca.CRL(time.Now().Add(-time.Hour), revoked)))
+			p.Start()
+			check(t, turnsAway(p.As(revoked)))
+			check(t, answers(p.As(ca.Issue("caller"))))
+			if !slices.ContainsFunc(p.Status().Listeners[0].Bundles, func(b report.Bundle) bool { return b.Role == report.CRL && len(b.Warnings) > 0 }) {
+				t.Error("the status has no warning about the CRL")
+			}
+		})
+	}
+}
+
+func TestTighteningClientAuthBindsOpenConnections(t *testing.T) {
+	t.Parallel()
+	p, ca := guarded(t, config.Optional)
+	auth := p.Listener().TLS.ClientAuth
+	p.Listener().TLS.ClientAuth = nil
+	p.Start()
+	admin, user := p.As(ca.Issue("admin")), p.As(ca.Issue("user"))
+	// These never showed a certificate, since none was asked for.
+	unasked, stillUnasked := usedConnections(t, user), usedConnections(t, p.Target())
+	streams := p.OpenStreams(p.Target())
+
+	p.Listener().TLS.ClientAuth = auth
+	p.Apply()
+	for _, reply := range lastRequest(t, unasked, http.StatusOK) {
+		check(t, seenAs(reply, nil))
+	}
+	anonymous, stranger := usedConnections(t, p.Target()), usedConnections(t, p.As(testca.New("other").Issue("admin")))
+	verified := usedConnections(t, user)
+
+	auth.Mode = config.Require
+	p.Apply()
+	lastRequest(t, slices.Concat(stillUnasked, anonymous, stranger), http.StatusUnauthorized)
+	lastRequest(t, verified, http.StatusOK)
+
+	users, load := usedConnections(t, user), harness.StartLoad(t, admin)
+	auth.Allow = []config.Allow{{CommonName: "admin"}}
+	p.Apply()
+	for _, conn := range users {
+		get(t, conn, http.StatusForbidden)
+	}
+	load.Finish()
+
+	admins := usedConnections(t, admin)
+	auth.CA = bundles(p.File("next.crt", testca.New("next").PEM()))
+	p.Apply()
+	lastRequest(t, admins, http.StatusUnauthorized)
+	check(t, streams.Check())
+}
+
+// A listener that has been renamed, or removed, leaves connections behind that Envoy goes on serving.
+func TestTrustEndsOnTheConnectionsOfAFormerListener(t *testing.T) {
+	t.Parallel()
+	for name, edit := range map[string]func(*harness.Proxy){
+		"renamed": func(p *harness.Proxy) { p.Listener().Name = "renamed" },
+		"removed": func(p *harness.Proxy) { p.Config.Listeners = p.Config.Listeners[1:] },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p, ca := guarded(t, config.Require)
+			auth := p.Listener().TLS.ClientAuth
+			p.AddListener("stays", p.Secret).TLS.ClientAuth = auth
+			p.Start()
+			conns := usedConnections(t, p.As(ca.Issue("caller")))
+			edit(p)
+			p.Apply()
+			changeTrust(p, "callers.crt", testca.New("next").PEM())
+			time.Sleep(time.Second) // The promised bound: a former listener logs nothing to wait for.
+			for _, conn := range conns {
+				if reply, err := conn.Get("/"); err == nil && reply.StatusCode == http.StatusOK {
+					t.Errorf("the %s caller was served after its CA was removed", reply.Proto)
+				}
+			}
+		})
+	}
+}
+
+func TestRequestIsRefusedIfTheCheckItselfFails(t *testing.T) {
+	t.Parallel()
+	p, ca := guarded(t, config.Require)
+	p.Start()
+	caller := p.As(ca.Issue("caller"))
+	conns := usedConnections(t, caller)
+	streams := p.OpenStreams(caller)
+	before := len(p.Upstream.Requests("/"))
+	thaw := freeze(t, p.PID())
+	var outcomes []func() error
+	for _, conn := range conns {
+		outcomes = append(outcomes, async(func() error {
+			reply, err := conn.Get("/")
+			if err == nil && reply.StatusCode != http.StatusServiceUnavailable {
+				err = fmt.Errorf("with certshift frozen, the %s caller got %s", reply.Proto, reply.Status)
+			}
+			return err
+		}))
+	}
+	for _, outcome := range outcomes {
+		check(t, outcome())
+	}
+	if seen := p.Upstream.Requests("/")[before:]; len(seen) > 0 {
+		t.Errorf("the upstream saw %+v", seen)
+	}
+	check(t, streams.Check())
+	thaw()
+	p.Eventually(func() error { return answers(caller) })
+}
