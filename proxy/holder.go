@@ -39,9 +39,12 @@ func (h *holder) choose(now time.Time) (*pki.Pair, error) {
 	}
 	h.choice = h.Choose(now)
 	held := cmp.Or(h.choice.HeldBack, &report.HeldBack{})
-	// Envoy's refusals are told as they happen.
-	if held.Message != h.heldBack && held.Message != "" && held.Reason != string(report.Refused) {
-		h.record(report.Held, held.Message, 0)
+	if held.Message != h.heldBack && held.Message != "" {
+		outcome := report.Held
+		if held.Reason == string(report.Refused) {
+			outcome = report.Refused
+		}
+		h.record(outcome, held.Message, 0)
 		h.journal.logger.Info("Certificate held back", "listener", h.listener, "role", h.role, "reason", held.Reason, "detail", held.Message)
 	}
 	h.heldBack = held.Message
@@ -76,15 +79,6 @@ func (h *holder) confirm() {
 		}
 	}
 	h.warnings = h.choice.Warnings
-}
-
-// refuse notes that Envoy would not use the latest choice.
-func (h *holder) refuse(why error) {
-	pair := h.choice.Pair
-	h.Refuse(pair, why)
-	detail := fmt.Sprintf("serial %s: %v", pki.Serial(pair.Leaf()), why)
-	h.record(report.Refused, detail, 0)
-	h.journal.logger.Info("Certificate held back", "listener", h.listener, "role", h.role, "reason", report.Refused, "detail", detail)
 }
 
 func (h *holder) watchExpiry(now time.Time) {

@@ -123,10 +123,10 @@ func (s *slot) show(ctx context.Context, update *xds.Update, l *model.Listener) 
 	return nil
 }
 
-// blame tells a source of its refused certificate, so that the next try takes another.
+// blame tells a source of its refused certificate, so that the next try takes another and says why.
 func blame(h *holder, err error) error {
 	if h != nil && errors.Is(err, xds.ErrCertificate) {
-		h.refuse(err)
+		h.Refuse(h.choice.Pair, err)
 	}
 	return err
 }

@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"crypto/x509"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -50,13 +49,13 @@ func (p *proxy) newRevision(s *slot, c *config.Listener) *revision {
 			r.client = use.holder(report.Client, *tls.Certificate)
 		}
 		if tls.CallerIdentity != nil {
-			r.signer, r.identities = use.holder(report.Signer, authorityIn(tls.CallerIdentity.Dir)), callers.NewIdentities(tls.CallerIdentity)
+			r.signer, r.identities = use.holder(report.Signer, config.AuthorityIn(tls.CallerIdentity.Dir)), callers.NewIdentities(tls.CallerIdentity)
 			use.onRelease(r.identities.DropAll)
 		}
 	}
 	if c.Kubelets != nil {
-		r.signer = use.holder(report.Signer, authorityIn(c.Kubelets.Dir))
-		r.callerCAs = use.bundles(report.ClientCA, []config.Bundle{{File: filepath.Join(c.Kubelets.Dir, "client.crt")}})
+		r.signer = use.holder(report.Signer, config.AuthorityIn(c.Kubelets.Dir))
+		r.callerCAs = use.bundles(report.ClientCA, c.Kubelets.Gate())
 		if c.Kubelets.Watch != nil {
 			r.watchCAs = use.bundles(report.UpstreamCA, c.Kubelets.Watch.CA)
 		}
@@ -73,10 +72,6 @@ func (p *proxy) newRevision(s *slot, c *config.Listener) *revision {
 		use.onRelease(func() { time.AfterFunc(model.Grace, func() { p.checks.Remove(r.base.Checker(), r.checker) }) })
 	}
 	return r
-}
-
-func authorityIn(dir string) config.Certificate {
-	return config.Certificate{CertFile: filepath.Join(dir, "ca.crt"), KeyFile: filepath.Join(dir, "ca.key")}
 }
 
 func asSources(bundles []*bundle) []callers.Source {

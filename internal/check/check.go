@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/x509"
 	"fmt"
-	"path/filepath"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -61,7 +60,7 @@ func (c checker) listener(l *config.Listener) {
 	}
 	if k := l.Kubelets; k != nil {
 		c.out.Signer, c.out.Nodes = c.signer(k.Dir), len(k.Addresses)
-		c.bundles(report.ClientCA, []config.Bundle{{File: filepath.Join(k.Dir, "client.crt")}})
+		c.bundles(report.ClientCA, k.Gate())
 		if k.Watch != nil {
 			c.bundles(report.UpstreamCA, k.Watch.CA)
 			c.out.NodeWatch = &report.Source{Name: k.Watch.Server, Note: notChecked}
@@ -75,7 +74,7 @@ func (c checker) fault(role report.Role, message string) {
 }
 
 func (c checker) signer(dir string) *report.Holding {
-	return c.holding(report.Signer, config.Certificate{CertFile: filepath.Join(dir, "ca.crt"), KeyFile: filepath.Join(dir, "ca.key")}, nil)
+	return c.holding(report.Signer, config.AuthorityIn(dir), nil)
 }
 
 func (c checker) holding(role report.Role, spec config.Certificate, trustedBy []bundle) *report.Holding {

@@ -1,5 +1,7 @@
 package config
 
+import "path/filepath"
+
 // Certificate says where a certificate and its key come from: CertFile, Dir, Secret or CSR.
 type Certificate struct {
 	CertFile     string      `json:"certFile,omitempty"`
@@ -9,6 +11,14 @@ type Certificate struct {
 	Secret       *SecretPair `json:"secret,omitempty"`
 	CSR          *CSR        `json:"csr,omitempty"`
 }
+
+// AuthorityIn returns the CA that signs from the folder of a CallerIdentity or of Kubelets.
+func AuthorityIn(dir string) Certificate {
+	return Certificate{CertFile: filepath.Join(dir, "ca.crt"), KeyFile: filepath.Join(dir, "ca.key")}
+}
+
+// Gate returns the one certificate whose holder is lent the upstream certificate.
+func (k *Kubelets) Gate() []Bundle { return []Bundle{{File: filepath.Join(k.Dir, "client.crt")}} }
 
 // SecretPair is a Secret that holds a certificate and its key. An empty Namespace is the pod's own.
 type SecretPair struct {
