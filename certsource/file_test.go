@@ -1,13 +1,17 @@
 package certsource
 
 import (
+	"bytes"
 	"crypto/x509"
+	"encoding/base64"
 	"fmt"
 	"os"
 	"slices"
 	"syscall"
 	"testing"
 	"time"
+
+	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/certshift/certshift/internal/config"
 	"github.com/certshift/certshift/internal/pki"
@@ -220,6 +224,44 @@ func TestLeafThatIsRightlyAloneIsTaken(t *testing.T) {
 				u.mu.Unlock()
 			})
 		}
+	}
+}
+
+func TestFormatMayChangeWithEachRotation(t *testing.T) {
+	t.Parallel()
+	r, ca := newRig(t, Options{}), testca.New("root").Intermediate("ca")
+	both := func(p *pki.Pair) []byte { return slices.Concat(p.KeyPEM(), ca.PEM(), leafPEM(p)) }
+	sealed := func(p *pki.Pair, password string) []byte {
+		data, err := pkcs12.Modern.Encode(p.Key(), p.Leaf(), p.Chain[1:], password)
+		r.must(err)
+		return data
+	}
+	r.write("live/password", []byte("one\n"))
+	file := config.Certificate{CertFile: r.path("live/pair"), PasswordFile: r.path("live/password")}
+	users := []*user{r.keep(file), r.keep(config.Certificate{Dir: r.path("live"), PasswordFile: file.PasswordFile})}
+	for _, save := range []func(*pki.Pair) []byte{
+		both,
+		func(p *pki.Pair) []byte { return bytes.ReplaceAll(both(p), []byte("-\n-"), []byte("--")) },
+		func(p *pki.Pair) []byte {
+			return append([]byte("\ufeff"), bytes.ReplaceAll(both(p), []byte("\n"), []byte("\r\n"))...)
+		},
+		func(p *pki.Pair) []byte { return base64.StdEncoding.AppendEncode(nil, both(p)) },
+		func(p *pki.Pair) []byte { return sealed(p, "one") },
+	} {
+		next := ca.Issue("next")
+		r.write("live/pair", save(next))
+		for _, u := range append(users, r.keep(file)) {
+			u.waitFor(next)
+		}
+	}
+	last := ca.Issue("last")
+	r.write("live/pair", sealed(last, "two"))
+	for _, u := range users {
+		u.waitHeld("unreadable", "does not open")
+	}
+	r.write("live/password", []byte("two"))
+	for _, u := range users {
+		u.waitFor(last)
 	}
 }
 

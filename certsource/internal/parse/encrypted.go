@@ -103,6 +103,8 @@ func (d *decoder) unlock(c *contents, where, what string, cost int64, open func(
 		c.damage(where, "the %s asks for more than the limit of %d rounds of key derivation; encrypt it again with fewer", what, maxWork)
 	case errors.Is(err, errPassword) && d.password == nil:
 		c.damage(where, "the %s is encrypted; name a file that holds its password in passwordFile, or decrypt it", what)
+	case errors.Is(err, errPassword) && passwords[0] == "":
+		c.damage(where, "the %s is encrypted, and the first line of %s is empty; put the password there", what, d.password.Name)
 	case errors.Is(err, errPassword):
 		c.damage(where, "the password in %s does not open the %s; check that they belong together", d.password.Name, what)
 	case err != nil:

@@ -248,6 +248,7 @@ func TestWhatOpenSSLWrites(t *testing.T) {
 		{"leaf.pem", "legacy.key", "", "^unreadable: tls.key.*encrypted.*passwordFile"},
 		{"modern.p12", "", "hunter2", "the password in password does not open"},
 		{"leaf.pem", "pbkdf2.key", "hunter2", "does not open"},
+		{"leaf.pem", "pbkdf2.key", "\ns3cret", "first line of password is empty"},
 		{"leaf.pem", "legacy.key", "hunter2", "does not open"},
 		{"leaf.pem", "pbes1.key", "s3cret", "not supported; convert it"},
 		{"leaf.csr", "leaf.key", "", "holds no certificate.*signing request"},
