@@ -160,7 +160,7 @@ func (s *Set) client() (corev1client.NodeInterface, error) {
 
 func (s *Set) fail(err error) {
 	if apierrors.IsForbidden(err) {
-		err = fmt.Errorf("%w; bind the upstream certificate's subject to the ClusterRole system:kubelet-api-admin", err)
+		err = fmt.Errorf("%w; if this lasts, bind the upstream certificate's subject to the ClusterRole system:kubelet-api-admin", err)
 	}
 	var news bool
 	s.update(func() bool {

@@ -1,0 +1,43 @@
+# A static pod: goes to /etc/kubernetes/manifests on each control plane host. It needs no API server to start.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: certshift-egress
+  namespace: kube-system
+  labels: {app.kubernetes.io/name: certshift, app.kubernetes.io/component: egress}
+spec:
+  hostNetwork: true
+  # The API server's certificate has this name, and kubeadm's has no loopback address.
+  hostAliases: [{ip: 127.0.0.1, hostnames: [kubernetes.default.svc]}]
+  priority: 2000001000
+  priorityClassName: system-node-critical
+  securityContext:
+    runAsUser: 0 # the owner of the keys, and the API server's user
+    seccompProfile: {type: RuntimeDefault}
+  containers:
+  - name: certshift
+    image: certshift:dev
+    args: [run, --config=/etc/kubernetes/certshift/config.yaml, --state-dir=/var/lib/certshift/egress]
+    securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+    resources:
+      requests: {cpu: 100m, memory: 128Mi}
+    # Commands, since two copies share the admin port during a takeover.
+    livenessProbe:
+      exec: {command: [certshift, status, --live]}
+      timeoutSeconds: 15
+      failureThreshold: 8
+    readinessProbe:
+      exec: {command: [certshift, status, --ready]}
+      periodSeconds: 5
+      timeoutSeconds: 15
+    volumeMounts:
+    - {name: certshift, mountPath: /etc/kubernetes/certshift}
+    # The folder, since a mounted file does not follow a rename.
+    - {name: pki, mountPath: /etc/kubernetes/pki, readOnly: true}
+    - {name: state, mountPath: /var/lib/certshift/egress}
+    - {name: tmp, mountPath: /tmp}
+  volumes:
+  - {name: certshift, hostPath: {path: /etc/kubernetes/certshift, type: Directory}}
+  - {name: pki, hostPath: {path: /etc/kubernetes/pki, type: Directory}}
+  - {name: state, hostPath: {path: /var/lib/certshift/egress, type: DirectoryOrCreate}}
+  - {name: tmp, emptyDir: {}}
