@@ -9,7 +9,7 @@ import (
 )
 
 // defaultLinger covers the time that a pod's removal takes to reach every proxy of the cluster, and closeAhead.
-const defaultLinger = 7
+const defaultLinger = 8
 
 // releasePortName takes the name from the app's port: when two containers have it, a Service picks the app's.
 // Probes and hooks look a name up only in their own container, so they get the number.
@@ -46,8 +46,7 @@ func (p *Plan) releasePortName(a *app) {
 // keepAppRunning delays the app's SIGTERM, so that it still answers while the sidecar sends its callers away.
 // It returns the seconds for which the app is known to outlast the pod's deletion.
 func (p *Plan) keepAppRunning(a *app, s settings) int64 {
-	spec := &p.pod.Spec
-	lifecycle := spec.Containers[a.container].Lifecycle
+	lifecycle := p.pod.Spec.Containers[a.container].Lifecycle
 	if lifecycle != nil && lifecycle.PreStop != nil {
 		switch {
 		case lifecycle.PreStop.Sleep != nil:
@@ -57,10 +56,7 @@ func (p *Plan) keepAppRunning(a *app, s settings) int64 {
 		}
 		return 0
 	}
-	grace := int64(corev1.DefaultTerminationGracePeriodSeconds)
-	if spec.TerminationGracePeriodSeconds != nil {
-		grace = *spec.TerminationGracePeriodSeconds
-	}
+	grace := p.pod.graceSeconds()
 	// The app keeps half of its grace period for itself.
 	seconds := min(defaultLinger, grace/2)
 	if s.linger != nil {

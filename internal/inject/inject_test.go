@@ -131,14 +131,14 @@ func TestTheAppOutlastsTheSidecarsConnections(t *testing.T) {
 		return "containers: [{name: app, ports: [{containerPort: 9443}], lifecycle: {preStop: " + hook + "}}], " + oneSecret
 	}
 	for _, test := range []struct{ annotations, spec, hook, stop string }{
-		{"", plain, `{"sleep":{"seconds":7}}`, "5s"},
+		{"", plain, `{"sleep":{"seconds":8}}`, "5s"},
 		{"", plain + ", terminationGracePeriodSeconds: 10", `{"sleep":{"seconds":5}}`, "3s"},
 		{"", plain + ", terminationGracePeriodSeconds: 0", "", ""},
 		{`~/linger-seconds: "0"`, plain, "", ""},
-		{`~/linger-seconds: "100"`, plain, `{"sleep":{"seconds":30}}`, "28s"},
-		{"", own("{sleep: {seconds: 15}}"), `{"sleep":{"seconds":15}}`, "13s"},
+		{`~/linger-seconds: "100"`, plain, `{"sleep":{"seconds":30}}`, "27s"},
+		{"", own("{sleep: {seconds: 15}}"), `{"sleep":{"seconds":15}}`, "12s"},
 		{"", own("{exec: {command: [wait]}}"), `{"exec":{"command":["wait"]}}`, ""},
-		{`~/linger-seconds: "10"`, own("{exec: {command: [wait]}}"), `{"exec":{"command":["wait"]}}`, "8s"},
+		{`~/linger-seconds: "10"`, own("{exec: {command: [wait]}}"), `{"exec":{"command":["wait"]}}`, "7s"},
 	} {
 		pod, hook := injected(t, test.annotations, test.spec), ""
 		if lifecycle := pod.Spec.Containers[0].Lifecycle; lifecycle != nil {

@@ -127,3 +127,10 @@ func (p *Pod) LacksPort(name string) bool {
 	}
 	return serves
 }
+
+func (p *Pod) graceSeconds() int64 {
+	if seconds := p.Spec.TerminationGracePeriodSeconds; seconds != nil {
+		return *seconds
+	}
+	return corev1.DefaultTerminationGracePeriodSeconds
+}

@@ -3,6 +3,7 @@ package inject
 import (
 	"fmt"
 	"path"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -32,7 +33,9 @@ const (
 	imageUser = 65532
 	// closeAhead is how many seconds before the app's SIGTERM the sidecar closes its idle connections. A request on one
 	// of them would otherwise find no app, since the kubelet signals a sidecar only some time after the app has gone.
-	closeAhead = 2
+	closeAhead = 3
+	// maxGrace keeps a grace period that means "for ever" within what the configuration takes.
+	maxGrace = 30 * 24 * 3600
 )
 
 // DefaultResources returns the sidecar's requests and limits. docs/webhooks.md has the measurement behind them.
@@ -59,7 +62,9 @@ func (s sidecar) config() config.Config {
 		// No CA: the app's certificate is the one that expires, and loopback does not leave the pod.
 		upstream.TLS = &config.UpstreamTLS{}
 	}
-	return config.Config{Listeners: []config.Listener{{
+	// A request has until the pod's own end.
+	timeout := config.Duration(time.Duration(min(max(s.pod.graceSeconds(), 1), maxGrace)) * time.Second)
+	return config.Config{Shutdown: config.Shutdown{Timeout: &timeout}, Listeners: []config.Listener{{
 		Name:    "webhook",
 		Address: config.Address(fmt.Sprintf(":%d", s.settings.listenPort)),
 		TLS: &config.ServerTLS{
@@ -104,8 +109,8 @@ func (s sidecar) proxy() corev1.Container {
 	}
 	c := s.container(containerName, "run", "--config="+path.Join(ConfigDir, ConfigKey),
 		fmt.Sprintf("--admin=%s:%d", adminHost, s.settings.adminPort), "--state-dir="+path.Join(stateDir, "state"))
-	if s.appLingers > closeAhead {
-		c.Args = append(c.Args, fmt.Sprintf("--stop-after-drain=%ds", s.appLingers-closeAhead))
+	if s.appLingers > 1 {
+		c.Args = append(c.Args, fmt.Sprintf("--stop-after-drain=%ds", s.appLingers-min(closeAhead, s.appLingers/2)))
 	}
 	c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
 	// Otherwise the user is left to the pod or the image, since some clusters assign it.

@@ -39,7 +39,7 @@ spec:
       annotations:
         certshift.io/trusted-by: validatingWebhook/hook, configMap/roots/ca.pem
         note: "${HOME} $(HOME) yes"
-        certshift.io/generated-config: '{"listeners":[{"name":"webhook","address":":15443","tls":{"certificate":{"secret":{"name":"hook-tls","fallbackDir":"/etc/certshift/tls"}},"trustedBy":[{"validatingWebhook":"hook"},{"configMap":{"name":"roots","key":"ca.pem"}}]},"upstream":{"address":"127.0.0.1:9443","tls":{}}}]}'
+        certshift.io/generated-config: '{"shutdown":{"timeout":"30s"},"listeners":[{"name":"webhook","address":":15443","tls":{"certificate":{"secret":{"name":"hook-tls","fallbackDir":"/etc/certshift/tls"}},"trustedBy":[{"validatingWebhook":"hook"},{"configMap":{"name":"roots","key":"ca.pem"}}]},"upstream":{"address":"127.0.0.1:9443","tls":{}}}]}'
         certshift.io/injected: v1-491210aa3fc1
     spec:
       serviceAccountName: hook
@@ -152,7 +152,7 @@ spec:
             httpGet: {port: 9443, scheme: HTTPS}
           preStop:
             sleep:
-              seconds: 7
+              seconds: 8
         volumeMounts:
         - {name: tls, mountPath: /tls/tls.crt, subPath: tls.crt}
       volumes:
