@@ -4,8 +4,10 @@ import (
 	"encoding/binary"
 	"hash/fnv"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -55,7 +57,7 @@ func resolve(path string) (steps []step, target string) {
 	return steps, at
 }
 
-// plan returns the steps to watch for some files and folders.
+// plan returns the steps to watch for some files and folders, each with whether inotify is of no use without it.
 func plan(paths []string) map[step]bool {
 	all := map[step]bool{}
 	var add func(path string, descend bool)
@@ -82,10 +84,16 @@ func plan(paths []string) map[step]bool {
 			all[step{filepath.Dir(target), filepath.Base(target)}] = true
 		}
 		// A file's folder hears nothing of writes through a bind mount or a hard link.
-		all[step{path: target}] = true
+		all[step{path: target}] = err == nil && info.IsDir()
 	}
 	for _, path := range paths {
 		add(path, true)
+	}
+	// When a folder is deleted and made again, fsnotify can drop its last events. Those of its parent still come.
+	for _, s := range slices.Collect(maps.Keys(all)) {
+		if parent := (step{filepath.Dir(s.path), filepath.Base(s.path)}); all[s] && !all[parent] {
+			all[parent] = false
+		}
 	}
 	return all
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -21,6 +22,8 @@ const (
 	slowPoll = 5 * time.Second
 	// fastPoll stands in for inotify.
 	fastPoll = 500 * time.Millisecond
+	// eventWait is the head start that the poll gives inotify.
+	eventWait = 100 * time.Millisecond
 )
 
 // Watcher serves any number of watches from one inotify instance, with a poll behind it.
@@ -133,35 +136,44 @@ func (w *Watcher) poll() {
 			}
 		}
 		w.mu.Unlock()
-		for _, watch := range due {
-			sum := fingerprint(watch.paths)
-			w.mu.Lock()
-			switch {
-			case sum != watch.sum:
-				watch.wrote("")
-				watch.trigger()
-			case full && watch.note != "" && w.notify != nil:
-				watch.trigger() // to try inotify again
-			}
-			w.mu.Unlock()
+		w.check(due, full)
+	}
+}
+
+// check triggers the watches whose files have changed with no word from inotify.
+func (w *Watcher) check(watches []*Watch, retry bool) {
+	unchanged := func(watch *Watch) bool {
+		sum := fingerprint(watch.paths)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if retry && watch.note != "" && w.notify != nil && sum == watch.sum {
+			watch.trigger() // to try inotify again
 		}
+		return sum == watch.sum || watch.running
+	}
+	if watches = slices.DeleteFunc(watches, unchanged); len(watches) > 0 && w.notify != nil {
+		// The event may be on its way, and it tells a rename from a rewrite.
+		time.Sleep(eventWait)
+		watches = slices.DeleteFunc(watches, unchanged)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, watch := range watches {
+		watch.wrote("")
+		watch.trigger()
 	}
 }
 
 // attach makes steps the places that a watch hears of. It needs the lock.
 func (w *Watcher) attach(watch *Watch, steps map[step]bool) {
 	nodes, note := map[*node]map[string]bool{}, ""
-	seen := map[string]*node{}
-	for s := range steps {
-		n, ok := seen[s.path]
-		if !ok {
-			var err error
-			n, err = w.add(s.path)
-			seen[s.path] = n
-			// What is missing or unreadable will be heard of from its folder.
-			if err != nil && !errors.Is(err, fs.ErrNotExist) && (s.name != "" || !errors.Is(err, fs.ErrPermission)) {
-				note = fmt.Sprintf("polling every %s, since %s", w.fast, whyNoInotify(err))
-			}
+	for s, needed := range steps {
+		n, err := w.add(s.path)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			watch.dirty = true // It went since the plan was made, and may be back before the next.
+		case err != nil && needed:
+			note = fmt.Sprintf("polling every %s, since %s", w.fast, whyNoInotify(err))
 		}
 		if n == nil {
 			continue
