@@ -41,7 +41,7 @@ func Connect() (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	ca, err := readCA()
+	ca, err := ReadCA(PKI)
 	return &Cluster{Client: client, Config: config, CA: ca}, err
 }
 
@@ -161,8 +161,9 @@ func Describe(t testing.TB, namespace string) {
 	out, err := Output(Context(t), "kubectl", "get", "pods,events", "--namespace", namespace)
 	t.Log(out, err)
 	for log := range strings.SplitSeq(PodLog(namespace, "*"), "== /var/log/pods/") {
-		name, text, _ := strings.Cut(log, "\n")
-		t.Logf("%s\n%s", name, text[max(0, len(text)-4000):])
+		if name, text, _ := strings.Cut(log, "\n"); text != "" && !strings.Contains(text, " F tick ") {
+			t.Logf("%s\n%s", name, text[max(0, len(text)-4000):])
+		}
 	}
 }
 

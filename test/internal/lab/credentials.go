@@ -60,14 +60,15 @@ func writeKubeconfig(path string, ca testca.CA, user *clientcmdapi.AuthInfo) err
 	}, path)
 }
 
-func readCA() (testca.CA, error) {
-	loaded, err := tls.LoadX509KeyPair(PKI+"/ca.crt", PKI+"/ca.key")
+// ReadCA returns the CA in a folder's ca.crt and ca.key.
+func ReadCA(dir string) (testca.CA, error) {
+	loaded, err := tls.LoadX509KeyPair(dir+"/ca.crt", dir+"/ca.key")
 	if err != nil {
 		return testca.CA{}, err
 	}
 	key, ok := loaded.PrivateKey.(crypto.Signer)
 	if !ok {
-		return testca.CA{}, errors.New("the cluster's CA key cannot sign")
+		return testca.CA{}, errors.New("the CA's key cannot sign")
 	}
 	pair, err := pki.NewPair([]*x509.Certificate{loaded.Leaf}, key)
 	return testca.CA{Pair: pair}, err

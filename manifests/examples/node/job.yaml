@@ -1,0 +1,34 @@
+# Runs `certshift node` on a node that you have no shell on. It works while logs and exec do not.
+# Put in the node's name and your image, and for removal change the verb to remove. See docs/kubelet.md.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: certshift-node-NODE_NAME
+spec:
+  ttlSecondsAfterFinished: 600
+  template:
+    metadata:
+      labels:
+        certshift.io/inject: "false"
+    spec:
+      nodeName: NODE_NAME
+      # Removal is refused, and so tried again, until the front has left the node.
+      restartPolicy: OnFailure
+      automountServiceAccountToken: false
+      hostNetwork: true # to see the node's ports, and set its sysctl
+      hostPID: true # for systemctl
+      tolerations:
+      - operator: Exists
+      containers:
+      - name: certshift
+        image: localhost/certshift:dev
+        args: [node, setup, --root=/host, --restart]
+        terminationMessagePolicy: FallbackToLogsOnError
+        securityContext:
+          privileged: true
+          runAsUser: 0
+        volumeMounts:
+        - {name: host, mountPath: /host}
+      volumes:
+      - name: host
+        hostPath: {path: /}

@@ -1,0 +1,125 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/certshift/certshift/test/internal/lab"
+)
+
+// TestKubeletInstallAndRemoval follows docs/kubelet.md with the plain YAML, and tries each step too early first.
+func TestKubeletInstallAndRemoval(t *testing.T) {
+	pod, product := startStreamPod(t), lab.Product(t)
+	f := &kubeletFront{namespace: "certshift-kubelet"}
+	manifests := lab.Root() + "/manifests/kubelet"
+	lab.Run(t, "ctr", "--namespace", "k8s.io", "images", "tag", "--force", product.Image(), "localhost/certshift:dev")
+	t.Cleanup(func() {
+		if t.Failed() {
+			lab.Describe(t, f.namespace)
+			lab.Run(t, "kubectl", "delete", "--ignore-not-found", "--wait=false", "--kustomize", manifests)
+			f.restoreNode(t)
+		}
+	})
+	refuses := func(verb, reason string) {
+		t.Helper()
+		lab.Must(t, holdsText(fmt.Sprint(tryNode(t, verb)), "exit status 1", reason))
+	}
+	works := func() {
+		t.Helper()
+		lab.Eventually(t, "logs to work", pod.logs)
+		lab.Must(t, pod.exec())
+	}
+
+	t.Log("On a node that is not set up, the pod does not start")
+	lab.Eventually(t, "the manifests to apply", func() error {
+		_, err := lab.Output(t.Context(), "kubectl", "apply", "--kustomize", manifests)
+		return err
+	})
+	f.awaitDescribed(t, "hostPath type check failed: /var/lib/certshift/")
+	runNode(t, "setup", "--dry-run")
+	refuses("check", "run `certshift node setup`")
+
+	t.Log("Set up, it waits for the port, and the kubelet still serves")
+	lab.Must(t, holdsText(runNode(t, "setup"), "One restart is needed"))
+	lab.Eventually(t, "node check to pass", func() error { return tryNode(t, "check") })
+	f.awaitDescribed(t, "already in use")
+	refuses("remove", "a front runs")
+	works()
+
+	t.Log("After the one restart, the front serves the kubelet's own certificate")
+	lab.Run(t, "systemctl", "restart", "kubelet")
+	lab.Eventually(t, "the front to serve", func() error {
+		out, err := lab.Output(t.Context(), product.Binary, "node", "check")
+		return errors.Join(err, holdsText(out, "the front serves"))
+	})
+	works()
+	own, err := tls.LoadX509KeyPair(lab.KubeletPKI+"/kubelet.crt", lab.KubeletPKI+"/kubelet.key")
+	lab.Must(t, err)
+	if chain, err := kubeletTarget(nil).Handshake(); err != nil || !chain[0].Equal(own.Leaf) {
+		t.Fatal("the front serves another certificate:", err)
+	}
+	lab.Must(t, holdsText(runNode(t, "setup"), "Nothing to change", "No restart is needed"))
+	refuses("remove", "the front listens")
+	if ca, err := os.ReadFile(lab.PKI + "/ca.crt"); err != nil || string(ca) != string(cluster.CA.PEM()) {
+		t.Fatal("the file that the API server trusts has changed:", err)
+	}
+
+	t.Log("kubeadm's upgrade of the kubelet's configuration does not undo it")
+	upgradeKubeletWithKubeadm(t)
+	lab.RestartKubelet(t)
+	works()
+	lab.Eventually(t, "node check to pass", func() error { return holdsText(runNode(t, "check"), "the front serves") })
+
+	t.Log("Without the front the node stays Ready, and only the check says that it is broken")
+	lab.Run(t, "kubectl", "delete", "--wait=false", "--kustomize", manifests)
+	lab.Eventually(t, "the front to leave", func() error { return holdsText(fmt.Sprint(tryNode(t, "check")), "the node stays Ready") })
+	lab.Must(t, holdsText(fmt.Sprint(pod.exec()), "connection refused"))
+	lab.Run(t, "kubectl", "wait", "--for=condition=Ready", "--timeout=0", "node", lab.NodeName)
+
+	t.Log("A pod puts the node back, with no exec and no shell on the node")
+	job, err := os.ReadFile(lab.Root() + "/manifests/examples/node/job.yaml")
+	lab.Must(t, err)
+	lab.Apply(t, pod.namespace, strings.NewReplacer("NODE_NAME", lab.NodeName, "setup,", "remove,").Replace(string(job)))
+	lab.Run(t, "kubectl", "wait", "--for=condition=Complete", "--timeout=4m", "--namespace", pod.namespace, "job", "--all")
+	works()
+	for _, path := range []string{"/var/lib/certshift/identity", "/var/lib/certshift/node.json", "/etc/sysctl.d/90-certshift.conf"} {
+		if _, err := os.Stat(path); err == nil {
+			t.Error(path, "is still there")
+		}
+	}
+	lab.Must(t, holdsText(runNode(t, "remove"), "Nothing to change", "No restart is needed"))
+	if setting, err := os.ReadFile("/proc/sys/net/ipv4/tcp_migrate_req"); string(setting) != "0\n" {
+		t.Errorf("tcp_migrate_req is %q, %v", setting, err)
+	}
+}
+
+// upgradeKubeletWithKubeadm runs the part of the real `kubeadm upgrade node` that writes the kubelet's files, with
+// a cluster configuration that has the kubelet on all addresses.
+func upgradeKubeletWithKubeadm(t *testing.T) {
+	t.Helper()
+	const file = "/var/lib/kubelet/config.yaml"
+	before, err := os.ReadFile(file)
+	lab.Must(t, err)
+	t.Cleanup(func() { lab.WriteFile(t, file, before, 0o644) })
+	lab.WriteFile(t, "/var/lib/kubelet/instance-config.yaml", []byte("containerRuntimeEndpoint: unix:///run/containerd/containerd.sock\n"), 0o644)
+	lab.Apply(t, "kube-system", fmt.Sprintf(`
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: kubelet-config}
+data: {kubelet: %q}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: kubeadm-config}
+data: {ClusterConfiguration: %q}
+`, string(before)+"address: 0.0.0.0\n", "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3\n"))
+	lab.Run(t, "kubeadm", "upgrade", "node", "phase", "kubelet-config", "--kubeconfig", lab.AdminKubeconfig)
+	after, err := os.ReadFile(file)
+	lab.Must(t, errors.Join(err, holdsText(string(after), "address: 0.0.0.0", "clientCAFile: "+lab.PKI+"/ca.crt")))
+}
