@@ -1,0 +1,140 @@
+// Package bench measures certshift beside stock Envoy, nginx and HAProxy. `make bench` runs it, and docs/benchmark.md
+// gives the method.
+package bench
+
+import (
+	"crypto/tls"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/certshift/certshift/internal/pki"
+	"github.com/certshift/certshift/internal/testca"
+	"github.com/certshift/certshift/test/internal/harness"
+	"github.com/certshift/certshift/test/internal/usage"
+)
+
+// mode is what a proxy is set up to do.
+type mode string
+
+const (
+	plainHTTP  mode = "http"
+	plainTCP   mode = "tcp"
+	clientAuth mode = "clientAuth"
+)
+
+// scene is what the proxies of one measurement share.
+type scene struct {
+	t        harness.T
+	ca       testca.CA
+	caFile   string
+	upstream string
+	dialled  atomic.Int64 // connections that the upstream has accepted
+}
+
+func newScene(t harness.T) *scene {
+	s := &scene{t: t, ca: testca.New("bench CA"), upstream: harness.Port(t)}
+	s.caFile = harness.WriteFile(t, filepath.Join(harness.TempDir(t), "ca.crt"), s.ca.PEM())
+	listener, err := net.Listen("tcp", s.upstream)
+	harness.Check(t, err)
+	// The tests' upstream keeps a record of each request, and would take the cores from the proxies.
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body) // The caller compares what comes back.
+			_, _ = w.Write(body)
+		}),
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			if state == http.StateNew {
+				s.dialled.Add(1)
+			}
+		},
+	}
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { server.Close() })
+	return s
+}
+
+// contender is a proxy that can be started.
+type contender struct {
+	name string
+	// start runs it, and sets its pid and whichever of its ways to reload it has.
+	start func(*proxy)
+}
+
+// proxy is a running contender. Its exported fields are for the configuration templates.
+type proxy struct {
+	Mode                           mode
+	Address, Upstream, Dir, CAFile string
+	Secret                         *harness.Volume
+
+	*scene
+	name   string
+	pid    int
+	client *tls.Config
+	// renew is the quickest way to a new certificate in handshakes, and retire the one that also ends old connections.
+	// Both do nothing for a proxy that watches its files.
+	renew, retire func(*pki.Pair)
+}
+
+func (s *scene) start(c contender, m mode) *proxy {
+	p := &proxy{
+		Mode: m, Address: harness.Port(s.t), Upstream: s.upstream, Dir: harness.TempDir(s.t), CAFile: s.caFile,
+		scene: s, name: c.name, renew: func(*pki.Pair) {}, retire: func(*pki.Pair) {},
+		// The one key exchange that all four have. The cache would take up any offer of resumption, which dial refuses.
+		client: &tls.Config{
+			RootCAs: s.ca.Pool(), ServerName: "localhost", NextProtos: []string{"http/1.1"},
+			CurvePreferences: []tls.CurveID{tls.X25519}, ClientSessionCache: tls.NewLRUClientSessionCache(1),
+		},
+	}
+	if m == clientAuth {
+		p.client.Certificates = []tls.Certificate{*s.ca.Issue("caller").TLS()}
+	}
+	p.Secret = harness.NewVolume(s.t, filepath.Join(p.Dir, "secret"))
+	p.Secret.Write(secretFiles(s.ca.Issue("server")))
+	c.start(p)
+	harness.Eventually(s.t, p.callOnce)
+	if m == clientAuth {
+		stranger := *p
+		stranger.client = p.client.Clone()
+		if stranger.client.Certificates = nil; stranger.callOnce() == nil {
+			s.t.Fatalf("%s lets in a caller without a certificate", c.name)
+		}
+	}
+	return p
+}
+
+// secretFiles has the pair in one file too, for HAProxy.
+func secretFiles(pair *pki.Pair) harness.Files {
+	return harness.Files{"tls.crt": pair.ChainPEM(), "tls.key": pair.KeyPEM(), "tls.pem": slices.Concat(pair.ChainPEM(), pair.KeyPEM())}
+}
+
+// replace puts a new pair into the proxy's volume, and returns the moment before the link that shows it is swapped.
+func (p *proxy) replace(pair *pki.Pair) time.Time {
+	next := "..version" + pair.ID()[:16]
+	for name, data := range secretFiles(pair) {
+		harness.WriteFile(p.t, filepath.Join(p.Secret.Path(next), name), data)
+	}
+	// Those writes wake a proxy that watches the folder. It gets no head start from them.
+	time.Sleep(20 * time.Millisecond)
+	harness.Check(p.t, os.Symlink(next, p.Secret.Path("..data_tmp")))
+	now := time.Now()
+	harness.Check(p.t, os.Rename(p.Secret.Path("..data_tmp"), p.Secret.Path("..data")))
+	return now
+}
+
+func (p *proxy) processes() usage.Processes {
+	family, err := usage.Family(p.pid)
+	harness.Check(p.t, err)
+	return family
+}
+
+func (p *proxy) cpu(family usage.Processes) time.Duration {
+	used, err := family.CPU()
+	harness.Check(p.t, err)
+	return used
+}

@@ -1,0 +1,25 @@
+package figures
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestRewriteChangesOnlyWhatItsMarkersHold(t *testing.T) {
+	const page = "a\n<!-- x -->\nold\n<!-- /x -->\nb\n<!-- y -->\nkept\n"
+	for name, want := range map[string]string{
+		"x": "a\n<!-- x -->\nnew\n<!-- /x -->\nb\n<!-- y -->\nkept\n",
+		"y": page, // never closed
+		"z": page,
+	} {
+		path := filepath.Join(t.TempDir(), "page.md")
+		if err := os.WriteFile(path, []byte(page), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		err := Rewrite(path, name, "new\n")
+		if got, _ := os.ReadFile(path); string(got) != want || (err != nil) != (want == page) {
+			t.Errorf("marker %s: got %q and error %v", name, got, err)
+		}
+	}
+}

@@ -1,0 +1,175 @@
+//go:build soak
+
+package soak
+
+import (
+	"crypto/tls"
+	"flag"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/pki"
+	"github.com/certshift/certshift/internal/testca"
+	"github.com/certshift/certshift/test/internal/figures"
+	"github.com/certshift/certshift/test/internal/harness"
+	"github.com/certshift/certshift/test/internal/traffic"
+	"github.com/certshift/certshift/test/internal/usage"
+)
+
+const (
+	fullRotations = 10000
+	stages        = 10
+	// overlap is for how many rotations an upstream CA is trusted before the upstream uses it, and after.
+	overlap = 3
+)
+
+var rotations = flag.Int("rotations", fullRotations, "how many times to replace everything")
+
+// gauge is something that must not grow after the first stage by more than the load alone makes it vary.
+type gauge struct {
+	name  string
+	slack float64
+	read  func() float64
+}
+
+func gauges(r *running) []gauge {
+	descriptors := func(of usage.Processes) float64 {
+		n, err := of.Descriptors()
+		harness.Check(r.t, err)
+		return float64(n)
+	}
+	own, envoy := r.processes[:1], r.processes[1:]
+	return []gauge{
+		{"certshift, MiB", 3, func() float64 { return r.memory(own) }},
+		{"Envoy, MiB", 3, func() float64 { return r.memory(envoy) }},
+		{"Goroutines", 4, func() float64 { return r.Metric("go_goroutines") }},
+		{"certshift, descriptors", 3, func() float64 { return descriptors(own) }},
+		{"Envoy, descriptors", 8, func() float64 { return descriptors(envoy) }},
+	}
+}
+
+// mutual is a proxy with certificates and CAs on both sides, all in one volume.
+type mutual struct {
+	*running
+	lasting      testca.CA // signs the callers whose streams and load go on throughout
+	upstreamCAs  []testca.CA
+	upstreamCert atomic.Pointer[tls.Certificate]
+}
+
+func startMutual(t *testing.T) *mutual {
+	p := harness.New(t)
+	m := &mutual{running: &running{Proxy: p}, lasting: testca.New("lasting CA")}
+	m.write(m.lasting, p.CA.Issue("client"))
+	m.upstreamCert.Store(m.upstreamCAs[0].Issue("upstream").TLS())
+	p.UseUpstream(traffic.UpstreamOptions{ClientCAs: p.CA.Pool(), TLS: &tls.Config{
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return m.upstreamCert.Load(), nil },
+	}})
+	p.Listener().TLS.ClientAuth = &config.ClientAuth{CA: []config.Bundle{{File: p.Secret.Path("callers.crt")}}}
+	p.Listener().Upstream.TLS = &config.UpstreamTLS{
+		ServerName: "localhost", CA: []config.Bundle{{File: p.Secret.Path("upstreams.crt")}},
+		Certificate: &config.Certificate{CertFile: p.Secret.Path("client.crt"), KeyFile: p.Secret.Path("client.key")},
+	}
+	m.running = start(t, p)
+	return m
+}
+
+// write replaces the served certificate, the client certificate, and a CA in each bundle.
+func (m *mutual) write(callers testca.CA, client *pki.Pair) {
+	m.Serving = m.CA.Issue("webhook")
+	m.upstreamCAs = append(m.upstreamCAs[max(len(m.upstreamCAs)-2*overlap, 0):], testca.New("upstream CA"))
+	var upstreams []byte
+	for _, ca := range m.upstreamCAs {
+		upstreams = append(upstreams, ca.PEM()...)
+	}
+	m.Secret.Write(harness.Files{
+		"tls.crt": m.Serving.ChainPEM(), "tls.key": m.Serving.KeyPEM(), "client.crt": client.ChainPEM(), "client.key": client.KeyPEM(),
+		"callers.crt": slices.Concat(m.lasting.PEM(), callers.PEM()), "upstreams.crt": upstreams,
+	})
+}
+
+// rotate replaces everything, and proves it with one request that needs all of the new.
+func (m *mutual) rotate() error {
+	callers, client := testca.New("callers' CA"), m.CA.Issue("client")
+	m.await(map[string]int{rotated: 2, trustChanged: 2}, func() { m.write(callers, client) })
+	m.upstreamCert.Store(m.upstreamCAs[max(len(m.upstreamCAs)-1-overlap, 0)].Issue("upstream").TLS())
+	reply, err := m.As(callers.Issue("newcomer")).Get(traffic.HTTP1, "/")
+	switch {
+	case err != nil:
+		return err
+	case reply.StatusCode != http.StatusOK:
+		return fmt.Errorf("got %s: %s", reply.Status, reply.Content)
+	case !reply.TLS.PeerCertificates[0].Equal(m.Serving.Leaf()):
+		return fmt.Errorf("serial %s is served, not %s", pki.Serial(reply.TLS.PeerCertificates[0]), pki.Serial(m.Serving.Leaf()))
+	case reply.Header.Get(traffic.SeenSerial) != pki.Serial(client.Leaf()):
+		return fmt.Errorf("the upstream saw serial %s, not %s", reply.Header.Get(traffic.SeenSerial), pki.Serial(client.Leaf()))
+	}
+	return nil
+}
+
+func TestRotations(t *testing.T) {
+	each := *rotations / stages
+	if each < 1 || *rotations%stages != 0 {
+		t.Fatalf("-rotations is %d; use a multiple of %d", *rotations, stages)
+	}
+	m := startMutual(t)
+	caller := m.As(m.lasting.Issue("caller"))
+	streams, limit := m.OpenStreams(caller), 3*time.Hour
+	load := harness.StartLoad(t, caller,
+		traffic.LoadOptions{Protocol: traffic.HTTP1, Limit: limit}, traffic.LoadOptions{Protocol: traffic.HTTP2, Limit: limit})
+
+	meters, table := gauges(m.running), [][]string{{"After rotations"}}
+	for _, g := range meters {
+		table[0] = append(table[0], g.name)
+	}
+	var first []float64
+	for stage := 1; stage <= stages; stage++ {
+		levels := m.runStage(each, meters)
+		if stage == 1 {
+			first = levels
+		}
+		line := []string{fmt.Sprint(stage * each)}
+		for i, g := range meters {
+			line = append(line, fmt.Sprintf("%.3g", levels[i]))
+			if levels[i] > first[i]+g.slack {
+				t.Errorf("%s: %.1f after %d rotations, and %.1f after %d", g.name, first[i], each, levels[i], stage*each)
+			}
+		}
+		fmt.Println(line)
+		if stage <= 2 || stage%5 == 0 {
+			table = append(table, line)
+		}
+		harness.Check(t, load.Counts().Err())
+		harness.Check(t, streams.Check())
+	}
+
+	counts, marker := load.Finish(), ""
+	if *rotations >= fullRotations {
+		marker = "soak"
+	}
+	publish(t, marker, fmt.Sprintf("Of %d requests on %d connections, %d failed and %d arrived twice. All %d streams lasted. Measured on %s.\n\n%s",
+		counts.Requests, counts.Connections, counts.Failed, counts.Repeated, len(streams), figures.Machine(), figures.Table(table)))
+}
+
+// runStage rotates n times, and returns each gauge's median over the second half of that.
+func (m *mutual) runStage(n int, meters []gauge) (levels []float64) {
+	samples := make([][]float64, len(meters))
+	for left := n - 1; left >= 0; left-- {
+		if err := m.rotate(); err != nil {
+			m.t.Fatalf("after rotation %d: %v", m.count(rotated)/2, err)
+		}
+		if left <= n/2 && left%max(n/50, 1) == 0 {
+			for i, g := range meters {
+				samples[i] = append(samples[i], g.read())
+			}
+		}
+	}
+	for _, s := range samples {
+		levels = append(levels, median(s))
+	}
+	return levels
+}
