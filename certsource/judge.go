@@ -33,7 +33,7 @@ func (k *Keeper) decide(now time.Time) (use *entry, wake time.Time) {
 	var offered *entry
 	if k.offer.Pair != nil && !k.current.is(k.offer.Pair) {
 		offered = k.earlier
-		if fault, wake = k.judge(offered.pair, now); fault == nil {
+		if fault, wake = k.judge(k.current, offered.pair, now); fault == nil {
 			use = offered
 		}
 	}
@@ -63,18 +63,18 @@ func (k *Keeper) decide(now time.Time) (use *entry, wake time.Time) {
 	return use, wake
 }
 
-// judge says why next should not replace the current pair, and until when if time alone will change that.
-func (k *Keeper) judge(next *pki.Pair, now time.Time) (fault *parse.Fault, until time.Time) {
+// judge says why next should not replace the pair in use, and until when if time alone will change that.
+func (k *Keeper) judge(inUse *entry, next *pki.Pair, now time.Time) (fault *parse.Fault, until time.Time) {
 	if why, refused := k.refused[next.ID()]; refused {
 		return faultOf(next, parse.Refused, "was refused by Envoy: %s", why), until
 	}
 	if fault := outOfDate(next, now); fault != nil {
 		return fault, until
 	}
-	if k.current == nil || !k.current.pair.ValidAt(now) {
+	if inUse == nil || !inUse.pair.ValidAt(now) {
 		return nil, until
 	}
-	current := k.current.pair
+	current := inUse.pair
 	if k.role != report.Signer && next.Leaf().IsCA && !current.Leaf().IsCA &&
 		(len(pki.Names(next.Leaf())) == 0 || parse.Issued(next.Leaf(), current.Leaf())) {
 		return faultOf(next, parse.WrongUsage, "is a CA's own certificate; write the leaf and its key"), until
@@ -83,7 +83,7 @@ func (k *Keeper) judge(next *pki.Pair, now time.Time) (fault *parse.Fault, until
 	if end = end.Add(-lastCall); !now.Before(end) {
 		return nil, until
 	}
-	if issuer := lostIssuer(current, next); issuer != nil && !k.vouchedFor(next, now) {
+	if issuer := lostIssuer(current, next); issuer != nil && !k.vouchedFor(current, next, now) {
 		return faultOf(next, parse.Incomplete, "lacks its intermediate %q, which is served now; add that after the leaf", issuer.Subject), end
 	}
 	if fault, until = k.awaitTrust(current, next, now); fault != nil {
@@ -144,7 +144,7 @@ func (k *Keeper) doubt(found parse.Found) time.Duration {
 	top, currentTop := next.Chain[len(next.Chain)-1], current.Chain[len(current.Chain)-1]
 	beside := func(root *x509.Certificate) bool { return parse.Issued(root, top) }
 	switch {
-	case bytes.Equal(top.RawIssuer, currentTop.RawIssuer), slices.ContainsFunc(found.Roots, beside), k.vouchedFor(next, now):
+	case bytes.Equal(top.RawIssuer, currentTop.RawIssuer), slices.ContainsFunc(found.Roots, beside), k.vouchedFor(current, next, now):
 		return 0
 	case lostIssuer(current, next) != nil:
 		return settleTime // judge holds it after that; this only keeps a short pause out of the log

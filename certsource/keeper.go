@@ -3,6 +3,7 @@ package certsource
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -78,6 +79,19 @@ func (k *Keeper) Choose(now time.Time) Choice {
 		choice.Pair, choice.Noticed, choice.Warnings = use.pair, use.noticed, use.allWarnings(now)
 	}
 	return choice
+}
+
+// Judge says why next should not yet replace a valid pair that came from another source. It is nil if it may.
+func (k *Keeper) Judge(inUse, next *pki.Pair, now time.Time) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if inUse == nil || !inUse.ValidAt(now) || inUse.ID() == next.ID() {
+		return nil
+	}
+	if fault, _ := k.judge(&entry{pair: inUse}, next, now); fault != nil {
+		return errors.New(fault.Message)
+	}
+	return nil
 }
 
 // Confirm records that a pair is in use. It is the current one from now on, and is stored in the background.

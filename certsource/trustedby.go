@@ -96,6 +96,6 @@ func (k *Keeper) awaitTrust(current, next *pki.Pair, now time.Time) (fault *pars
 }
 
 // vouchedFor reports whether there is a trustedBy, and the callers can verify next with the chain that it has.
-func (k *Keeper) vouchedFor(next *pki.Pair, now time.Time) bool {
-	return len(k.trustedBy) > 0 && !slices.ContainsFunc(k.trustedBy, func(g *gate) bool { return !g.judge(k.current.pair, next, now).trustsNext })
+func (k *Keeper) vouchedFor(current, next *pki.Pair, now time.Time) bool {
+	return len(k.trustedBy) > 0 && !slices.ContainsFunc(k.trustedBy, func(g *gate) bool { return !g.judge(current, next, now).trustsNext })
 }

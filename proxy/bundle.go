@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
-	"crypto/x509/pkix"
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/certshift/certshift/certsource"
@@ -53,20 +51,8 @@ func usableCAs(ctx context.Context, server *xds.Server, bundles []*bundle) ([]*x
 		}
 		all = append(all, b.usable...)
 	}
-	if len(bundles) > 0 && len(all) == 0 {
-		return nobody()
-	}
 	return all, nil
 }
-
-// nobody is a CA that has signed nothing. It stands in for an empty set, which to Envoy would mean no verifying.
-var nobody = sync.OnceValues(func() ([]*x509.Certificate, error) {
-	ca, err := pki.Issue(&x509.Certificate{Subject: pkix.Name{CommonName: "certshift: no usable CA"}, IsCA: true, BasicConstraintsValid: true}, nil)
-	if err != nil {
-		return nil, err
-	}
-	return ca.Chain, nil
-})
 
 // try finds by halving the certificates that Envoy refuses, so that an odd one does not void the others.
 func (b *bundle) try(ctx context.Context, server *xds.Server, cas []*x509.Certificate, dropped *[]string) ([]*x509.Certificate, error) {

@@ -92,17 +92,19 @@ func (f *configFile) consider(next *config.Config, err error) {
 
 // needsRestart refuses the changes that a bound socket cannot take.
 func needsRestart(current, next *config.Config) error {
+	const restartOrUndo = "restart certshift, or put the old value back"
 	var faults []error
 	if next.Admin != current.Admin {
-		faults = append(faults, errors.New("admin: a change needs a restart; restart certshift, or put the old value back"))
-	}
-	shared := map[config.Address]bool{}
-	for _, l := range current.Listeners {
-		shared[l.Address] = l.ReusePort
+		faults = append(faults, errors.New("admin: a change needs a restart; "+restartOrUndo))
 	}
 	for i, l := range next.Listeners {
-		if was, ok := shared[l.Address]; ok && was != l.ReusePort {
-			faults = append(faults, fmt.Errorf("listeners[%d].reusePort: a change needs a restart; restart certshift, or put the old value back", i))
+		for _, old := range current.Listeners {
+			if l.Address == old.Address && l.ReusePort != old.ReusePort {
+				faults = append(faults, fmt.Errorf("listeners[%d].reusePort: a change needs a restart; %s", i, restartOrUndo))
+			} else if l.Address != old.Address && l.Address.Overlaps(old.Address) {
+				faults = append(faults, fmt.Errorf("listeners[%d].address: %s cannot be bound beside %s, so callers would be refused in between; %s",
+					i, l.Address, old.Address, restartOrUndo))
+			}
 		}
 	}
 	return errors.Join(faults...)

@@ -1,10 +1,12 @@
 package proxy
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/certshift/certshift/internal/config"
 	"github.com/certshift/certshift/internal/model"
@@ -39,6 +41,7 @@ func (p *proxy) setSlots(slots []*slot) {
 func (p *proxy) newSlot(l *config.Listener) *slot {
 	p.lastSlot++
 	s := &slot{id: fmt.Sprintf("l%d", p.lastSlot), address: l.Address, protocol: l.Protocol, nudge: p.nudge}
+	s.retry = time.AfterFunc(0, s.touch)
 	s.twin = filepath.Join(p.runDir, s.id+".sock")
 	if path := l.Address.Socket(); path != "" {
 		// Slots of one address share one listener in Envoy, and so one socket.
@@ -69,32 +72,34 @@ func (p *proxy) propose(s *slot, want *config.Listener) {
 	s.touch()
 }
 
-// retire handles a slot that the configuration no longer has. Its open connections are still served, so they must
-// follow the rules of the listener that took its name or address.
+// retire handles a slot that the configuration no longer has. It keeps its own settings, since its successor's were
+// found safe only for another address or protocol. If those are stricter on callers, it serves none once it has closed.
 func (p *proxy) retire(s *slot, c *config.Config) {
 	s.retired = true
-	last := s.newest().config
-	if s.active != nil {
-		last = s.active.config
-	}
-	at := slices.IndexFunc(c.Listeners, func(l config.Listener) bool { return l.Name == last.Name })
-	if at < 0 {
-		at = slices.IndexFunc(c.Listeners, func(l config.Listener) bool { return l.Address.Overlaps(s.address) })
-	}
-	if at >= 0 && s.active != nil {
-		if heir := c.Listeners[at]; heir.Protocol == s.protocol {
-			heir.Address, heir.ReusePort = last.Address, last.ReusePort
-			last = &heir
-		} else {
-			s.refusing = heir.ClientAuth() != nil && !reflect.DeepEqual(heir.ClientAuth(), last.ClientAuth())
-		}
-	}
+	last := cmp.Or(s.active, s.pending).config
+	s.refusing = slices.ContainsFunc(c.Listeners, func(next config.Listener) bool {
+		return succeeds(&next, last) && next.ClientAuth() != nil && !reflect.DeepEqual(next.ClientAuth(), last.ClientAuth())
+	})
 	p.propose(s, last)
+}
+
+func succeeds(next, old *config.Listener) bool {
+	return next.Name == old.Name || next.Address == old.Address
 }
 
 // standsIn reports whether a retired slot must go on accepting, because the one that replaces it cannot yet.
 func (p *proxy) standsIn(s *slot) bool {
 	return slices.ContainsFunc(p.slots, func(next *slot) bool {
-		return !next.retired && !next.bound && (next.newest().config.Name == s.newest().config.Name || next.address.Overlaps(s.address))
+		return !next.retired && !next.bound && succeeds(next.newest().config, s.newest().config)
 	})
+}
+
+// replaced returns the revision that a slot's pending one takes the traffic from, or nil.
+func (p *proxy) replaced(s *slot) *revision {
+	for _, old := range p.slots {
+		if old.retired && !old.closed && old.active != nil && succeeds(s.pending.config, old.active.config) {
+			return old.active
+		}
+	}
+	return s.active
 }

@@ -8,8 +8,11 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/certshift/certshift/internal/callers"
+	"github.com/certshift/certshift/internal/config"
 	"github.com/certshift/certshift/internal/model"
 	"github.com/certshift/certshift/internal/pki"
 	"github.com/certshift/certshift/xds"
@@ -35,10 +38,7 @@ func (r *revision) gather(ctx context.Context, server *xds.Server) (*model.Liste
 	if err != nil {
 		return nil, err
 	}
-	if l.CallerCAs, err = usableCAs(ctx, server, r.callerCAs); err != nil {
-		return nil, err
-	}
-	if l.Upstream.CAs, err = usableCAs(ctx, server, r.upstreamCAs); err != nil {
+	if err := r.gatherCAs(ctx, server, &l, now); err != nil {
 		return nil, err
 	}
 	if r.kubelets != nil {
@@ -53,16 +53,59 @@ func (r *revision) gather(ctx context.Context, server *xds.Server) (*model.Liste
 	return &l, nil
 }
 
-// noWorseThan keeps an edit from putting an invalid certificate in the place of a valid one. It follows gather.
-func (r *revision) noWorseThan(active *revision) error {
-	now := time.Now()
-	for _, h := range [][2]*holder{{r.serving, active.serving}, {r.client, active.client}, {r.signer, active.signer}} {
-		next, current := h[0], h[1]
-		if next != nil && current != nil && current.inUse != nil && current.inUse.ValidAt(now) && !next.choice.Pair.ValidAt(now) {
-			return lackf("the %s certificate from %s is not valid now, and the one in use is", next.role, next.Report().Source.Name)
+func (r *revision) gatherCAs(ctx context.Context, server *xds.Server, l *model.Listener, now time.Time) error {
+	callerCAs, err := usableCAs(ctx, server, r.callerCAs)
+	if err != nil {
+		return err
+	}
+	upstreamCAs, err := usableCAs(ctx, server, r.upstreamCAs)
+	if err != nil {
+		return err
+	}
+	r.casChangeAt = nextDate(slices.Concat(callerCAs, upstreamCAs), now)
+	if len(r.callerCAs) > 0 {
+		var crls []*x509.RevocationList
+		for _, b := range r.crls {
+			crls = append(crls, b.latest.CRLs...)
+		}
+		// A tcp listener's check sees only the chain that is sent, and a caller can leave out a CA that is in the bundle.
+		if l.CallerCAs, err = forEnvoy(callers.Unrevoked(callerCAs, crls), now, r.kubelets != nil); err != nil {
+			return err
+		}
+	}
+	if len(r.upstreamCAs) > 0 {
+		l.Upstream.CAs, err = forEnvoy(upstreamCAs, now, false)
+	}
+	return err
+}
+
+// noWorseThan keeps an edit from doing what no source may: putting a worse certificate in the place of a working one.
+// It follows gather.
+func (r *revision) noWorseThan(old *revision) error {
+	if old == nil {
+		return nil
+	}
+	for _, h := range [][2]*holder{{r.serving, old.serving}, {r.client, old.client}, {r.signer, old.signer}} {
+		if next, current := h[0], h[1]; next != nil && current != nil && next != current {
+			if err := next.Judge(current.inUse, next.choice.Pair, time.Now()); err != nil {
+				return passingf("the %s certificate from %s is worse than the one in use: %w", next.role, next.Report().Source.Name, err)
+			}
 		}
 	}
 	return nil
+}
+
+// suiteWarnings tells of a key that none of the listed cipher suites can use. TLS 1.3 works with any.
+func suiteWarnings(c *config.Listener, pair *pki.Pair) []string {
+	if c.TLS == nil || len(c.TLS.CipherSuites) == 0 {
+		return nil
+	}
+	rsa := pair.Leaf().PublicKeyAlgorithm == x509.RSA
+	if slices.ContainsFunc(c.TLS.CipherSuites, func(suite string) bool { return strings.Contains(suite, "ECDSA") != rsa }) {
+		return nil
+	}
+	return []string{fmt.Sprintf("serial %s has an %s key, which none of tls.cipherSuites can use, so TLS 1.2 callers fail; add a suite for it",
+		pki.Serial(pair.Leaf()), pair.Leaf().PublicKeyAlgorithm)}
 }
 
 // innerCertificate is what a connect listener shows the API server in the kubelets' stead.

@@ -56,7 +56,7 @@ func (h *holder) choose(now time.Time) (*pki.Pair, error) {
 }
 
 // confirm notes that the latest choice is in use. It may be called on nil.
-func (h *holder) confirm() {
+func (h *holder) confirm(moreWarnings ...string) {
 	if h == nil {
 		return
 	}
@@ -73,12 +73,13 @@ func (h *holder) confirm() {
 		h.journal.logger.Info(message, "listener", h.listener, "role", h.role,
 			"subject", c.Subject, "serial", c.Serial, "expires", expires, "source", source, "took", took.Round(10*time.Microsecond).String())
 	}
-	for _, warning := range h.choice.Warnings {
+	warnings := slices.Concat(h.choice.Warnings, moreWarnings)
+	for _, warning := range warnings {
 		if !slices.Contains(h.warnings, warning) {
 			h.warn(warning)
 		}
 	}
-	h.warnings = h.choice.Warnings
+	h.warnings = warnings
 }
 
 func (h *holder) watchExpiry(now time.Time) {

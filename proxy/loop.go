@@ -2,8 +2,12 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/certshift/certshift/internal/envoy"
@@ -54,6 +58,7 @@ func (p *proxy) catchUp(ctx context.Context, e *session) error {
 	edit := p.configFile.take()
 	if edit != nil {
 		p.adopt(edit)
+		p.editing = true
 	}
 	for _, s := range p.slots {
 		if s.dirty.Swap(false) {
@@ -63,22 +68,39 @@ func (p *proxy) catchUp(ctx context.Context, e *session) error {
 			}
 		}
 	}
-	if edit != nil {
-		p.journal.record(report.Decision{Outcome: report.ConfigApplied, Message: fmt.Sprintf("%d listeners", len(edit.Listeners))}, 0)
-		p.logger.Info("Configuration applied", "file", p.options.ConfigFile, "listeners", len(edit.Listeners))
+	if p.editing {
+		p.tellOfEdit(edit != nil)
 	}
 	return nil
+}
+
+// tellOfEdit calls an edit applied only when every listener has it.
+func (p *proxy) tellOfEdit(fresh bool) {
+	var waiting []string
+	for _, s := range p.slots {
+		if !s.retired && s.pending != nil {
+			waiting = append(waiting, s.pending.config.Name)
+		}
+	}
+	switch p.editing = len(waiting) > 0; {
+	case !p.editing:
+		count := len(p.config.Load().Listeners)
+		p.journal.record(report.Decision{Outcome: report.ConfigApplied, Message: fmt.Sprintf("%d listeners", count)}, 0)
+		p.logger.Info("Configuration applied", "file", p.options.ConfigFile, "listeners", count)
+	case fresh:
+		p.logger.Info("Configuration is pending", "file", p.options.ConfigFile, "listeners", strings.Join(waiting, ","))
+	}
 }
 
 // upkeep does what no event announces.
 func (p *proxy) upkeep(ctx context.Context, e *session) error {
 	p.turn()
-	if _, err := e.admin.Live(ctx); err != nil {
-		return err
+	if _, err := os.Stat(p.runDir); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("its sockets are gone: %w", err)
 	}
 	now := time.Now()
 	for _, s := range p.slots {
-		if s.active != nil && !s.retired {
+		if s.active != nil && !s.closed {
 			s.active.upkeep(now)
 		}
 		if s.bound && !s.retired && !p.drain.active() && s.socket.abandoned() {
@@ -87,7 +109,13 @@ func (p *proxy) upkeep(ctx context.Context, e *session) error {
 			}
 		}
 	}
-	if err := p.dropUnused(ctx, e); err != nil {
+	_, err := e.admin.Live(ctx)
+	if err == nil {
+		err = p.dropUnused(ctx, e)
+	}
+	if err = unlessSilent(err); listenerFault(err) {
+		p.logger.Error(err, "Envoy cannot be asked")
+	} else if err != nil {
 		return err
 	}
 	return e.xds.Sweep(ctx)

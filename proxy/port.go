@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -15,11 +14,6 @@ import (
 	"github.com/certshift/certshift/internal/model"
 	"github.com/certshift/certshift/xds"
 )
-
-// portError says that an address cannot be had now.
-type portError struct{ error }
-
-func portErrorf(format string, args ...any) error { return portError{fmt.Errorf(format, args...)} }
 
 var hasIPv6 = sync.OnceValue(func() bool {
 	fd, err := syscall.Socket(syscall.AF_INET6, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
@@ -45,13 +39,13 @@ func (s *slot) bindAddress() config.Address {
 func (p *proxy) route(ctx context.Context, e *session, s *slot, update *xds.Update, l *model.Listener) error {
 	opening := !s.bound && !l.Closed
 	if opening {
-		if err := p.makeRoom(ctx, e, s, l.Config.ReusePort); err != nil {
+		if err := s.socket.claim(l.Config.ReusePort); err != nil {
 			return err
 		}
 	}
 	if most := l.Config.MaxConnections; most != s.limit && !l.Closed {
 		if err := e.admin.LimitConnections(ctx, model.PortName(s.address), most); err != nil {
-			return err
+			return unlessSilent(err)
 		}
 		s.limit = most
 	}
@@ -70,31 +64,18 @@ func (p *proxy) route(ctx context.Context, e *session, s *slot, update *xds.Upda
 	return nil
 }
 
-// makeRoom frees an address. A wildcard and a single address cannot both be bound, so there the old one goes first.
-func (p *proxy) makeRoom(ctx context.Context, e *session, s *slot, takeOver bool) error {
-	for _, old := range p.slots {
-		if !s.retired && old.retired && old.bound && old.address != s.address && old.address.Overlaps(s.address) {
-			old.closed = true
-			if err := p.reconcile(ctx, e, old); err != nil {
-				return err
-			}
-		}
-	}
-	return s.socket.claim(takeOver)
-}
-
 // opened waits for proof that the port accepts, and then lets go of the slots that stood in for it.
 func (p *proxy) opened(ctx context.Context, e *session, s *slot, l *model.Listener) error {
 	for wait := time.Millisecond; ; wait *= 2 {
 		listening, err := e.admin.Listening(ctx, model.PortName(s.address))
 		if err != nil {
-			return err
+			return unlessSilent(err)
 		}
 		if listening {
 			break
 		}
 		if wait > longestRetry || !sleep(ctx, wait) {
-			return p.startOver(ctx, e, l, portErrorf("%s was taken by Envoy but does not accept", s.address))
+			return p.startOver(ctx, e, l, passingf("%s was taken by Envoy but does not accept", s.address))
 		}
 	}
 	if err := s.socket.publish(); err != nil {
@@ -128,7 +109,7 @@ func explainBind(address config.Address, err error) error {
 		{"Permission denied", "may not be bound by this user; a port below 1024 needs NET_BIND_SERVICE, and a socket a writable folder"},
 	} {
 		if strings.Contains(err.Error(), cause.text) {
-			return portErrorf("%s %s (%s)", address, cause.advice, strings.ToLower(cause.text))
+			return passingf("%s %s (%s)", address, cause.advice, strings.ToLower(cause.text))
 		}
 	}
 	return err

@@ -54,6 +54,7 @@ type proxy struct {
 	// The loop's own.
 	slots    []*slot // those in the configuration first, in its order
 	lastSlot int
+	editing  bool // an edit has been taken, and is not yet in force everywhere
 
 	wake       chan struct{}
 	config     atomic.Pointer[config.Config]

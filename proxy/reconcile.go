@@ -12,9 +12,25 @@ import (
 
 const longestRetry = 2 * time.Second
 
+// passingError is a fault that may pass with no event to tell of it, such as a port that is taken.
+type passingError struct{ error }
+
+func (e passingError) Unwrap() error { return e.error }
+
+func passingf(format string, args ...any) error { return passingError{fmt.Errorf(format, args...)} }
+
+// unlessSilent makes a failure to reach Envoy a passing one, unless Envoy has left the call unanswered. That this
+// process is out of descriptors is no reason to restart Envoy, and so cut every stream.
+func unlessSilent(err error) error {
+	if err == nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+		return err
+	}
+	return passingError{err}
+}
+
 // listenerFault reports whether an error concerns one listener alone. Any other puts Envoy itself in doubt.
 func listenerFault(err error) bool {
-	return errors.Is(err, xds.ErrRefused) || errors.As(err, new(lackError)) || errors.As(err, new(portError))
+	return errors.Is(err, xds.ErrRefused) || errors.As(err, new(lackError)) || errors.As(err, new(passingError))
 }
 
 // reconcile applies a slot's newest revision, or failing that the one in use, which thus goes on rotating.
@@ -58,7 +74,7 @@ func (p *proxy) noteFault(s *slot, fault error) {
 		s.retryIn = 0
 	default:
 		s.retryIn = min(max(2*s.retryIn, 20*time.Millisecond), longestRetry)
-		time.AfterFunc(s.retryIn, s.touch)
+		s.retry.Reset(s.retryIn)
 	}
 }
 
@@ -66,14 +82,14 @@ func (p *proxy) noteFault(s *slot, fault error) {
 // the clusters, the rules for callers, and last what sends traffic to them.
 func (p *proxy) apply(ctx context.Context, e *session, s *slot, r *revision, closed bool) error {
 	l, err := r.gather(ctx, e.xds)
-	if err == nil && s.active != nil && r != s.active {
-		err = r.noWorseThan(s.active)
+	if err == nil && r == s.pending {
+		err = r.noWorseThan(p.replaced(s))
 	}
 	if err != nil {
 		return err
 	}
 	p.equipped.Store(true)
-	l.Closed, l.Refusing = closed, s.refusing
+	l.Closed, l.Refusing = closed, closed && s.refusing
 	update := e.xds.Update(l)
 
 	if err := s.show(ctx, update, l); err != nil {
@@ -96,9 +112,9 @@ func (p *proxy) apply(ctx context.Context, e *session, s *slot, r *revision, clo
 	s.applied = l
 	if !s.closed { // A successor may share the sources, and speaks for them.
 		s.publish()
-		for _, h := range r.holders() {
-			h.confirm()
-		}
+		r.serving.confirm(suiteWarnings(r.config, l.Serving)...)
+		r.client.confirm()
+		r.signer.confirm()
 		for _, b := range r.bundles() {
 			b.confirm(r.config.Name)
 		}
@@ -116,7 +132,7 @@ func (s *slot) show(ctx context.Context, update *xds.Update, l *model.Listener) 
 	s.generation++
 	if l.Serving != nil {
 		if err := awaitShown(ctx, s.twin, l.Serving); err != nil {
-			return err
+			return unlessSilent(err)
 		}
 	}
 	s.shown = l.Serving.ID()

@@ -27,6 +27,8 @@ type revision struct {
 	inner                                             innerCertificate
 	identities                                        *callers.Identities
 	checker                                           *callers.Checker
+	// casChangeAt is when the clock alone changes which CAs Envoy should have. Zero is never.
+	casChangeAt time.Time
 
 	lease *lease
 }
@@ -111,6 +113,10 @@ func (r *revision) bundles() []*bundle {
 }
 
 func (r *revision) upkeep(now time.Time) {
+	// By the wall clock, which no timer follows through a step or a suspend.
+	if !r.casChangeAt.IsZero() && r.casChangeAt.Sub(now) < upkeepEvery {
+		time.AfterFunc(r.casChangeAt.Sub(now)+time.Millisecond, r.lease.changed)
+	}
 	for _, h := range r.holders() {
 		h.watchExpiry(now)
 	}

@@ -48,8 +48,8 @@ func (p *proxy) Drain(ctx context.Context) error {
 func (p *proxy) shutDown(life context.Context, stopSteering func()) {
 	settings := p.config.Load().Shutdown
 	delay, timeout := time.Duration(settings.Delay), time.Duration(*settings.Timeout)
-	// Even with no time to wait, Envoy gets a moment to answer.
-	ctx, cancel := context.WithTimeout(life, delay+max(timeout, time.Second))
+	// The extra second is for Envoy's last answer.
+	ctx, cancel := context.WithTimeout(life, delay+timeout+time.Second)
 	defer cancel()
 	err := p.Drain(ctx)
 	sleep(life, delay-time.Since(p.drain.since))

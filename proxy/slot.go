@@ -23,10 +23,11 @@ type slot struct {
 	lastRevision    int
 	fault           error // why the newest revision was not applied
 	retryIn         time.Duration
+	retry           *time.Timer
 
 	retired  bool // it has left the configuration
 	closed   bool // and has stopped accepting
-	refusing bool // and its connections cannot be held to its successor's rules
+	refusing bool // and its callers were not admitted by its successor's rules
 
 	// What the present Envoy has.
 	applied    *model.Listener

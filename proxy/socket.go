@@ -18,6 +18,7 @@ import (
 type socket struct {
 	path, staging string
 	ours          atomic.Pointer[fs.FileInfo]
+	published     bool
 	shared        bool // another copy may take it over at any moment
 }
 
@@ -37,19 +38,20 @@ func (s *socket) claim(takeOver bool) error {
 	if s == nil || s.owned() {
 		return nil
 	}
-	s.shared = takeOver
+	// Only once: after a restart of its Envoy, a copy must not take the socket back from its successor.
+	s.shared, takeOver = takeOver, takeOver && !s.published
 	if err := os.MkdirAll(filepath.Dir(s.path), 0o700); err != nil {
-		return portErrorf("make the socket's folder: %w", err)
+		return passingf("make the socket's folder: %w", err)
 	}
 	switch info, err := os.Lstat(s.path); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
 	case err != nil:
-		return portErrorf("look at the socket's path: %w", err)
+		return passingf("look at the socket's path: %w", err)
 	case info.Mode().Type() != fs.ModeSocket:
-		return portErrorf("%s exists and is not a socket; remove it or choose another path", s.path)
+		return passingf("%s exists and is not a socket; remove it or choose another path", s.path)
 	case !takeOver && s.answers():
-		return portErrorf("%s is taken by another process; stop that, or set reusePort to take the socket over", s.path)
+		return passingf("%s is taken by another process; stop that, or set reusePort to take the socket over", s.path)
 	default:
 		return nil
 	}
@@ -68,9 +70,10 @@ func (s *socket) publish() error {
 		err = os.Rename(s.staging, s.path)
 	}
 	if err != nil {
-		return portErrorf("put the socket in place: %w", err)
+		return passingf("put the socket in place: %w", err)
 	}
 	s.ours.Store(&info)
+	s.published = true
 	return nil
 }
 

@@ -190,6 +190,7 @@ func (l listing) probe(ctx context.Context, out *report.Listener) {
 	}
 	if out.Serving != nil && shown != nil {
 		out.Serving.Certificate = shown
+		out.Serving.Warnings = append(out.Serving.Warnings, suiteWarnings(l.applied.Config, l.applied.Serving)...)
 	}
 	for _, h := range []struct {
 		role    report.Role

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	authv3 "github.com/envoyproxy/go-control-plane/envoy/service/auth/v3"
@@ -59,6 +60,10 @@ func (p *proxy) runEnvoy(life, steering context.Context) error {
 	if err != nil {
 		return err
 	}
+	// A cleaner of temporary files may have removed it. One that is there again could be another user's.
+	if err := os.Mkdir(p.runDir, 0o700); err != nil && !ownsFolder(p.runDir) {
+		return fmt.Errorf("make the private folder again: %w", err)
+	}
 	bootstrapFile := filepath.Join(p.runDir, "bootstrap.json")
 	if err := os.WriteFile(bootstrapFile, bootstrap, 0o600); err != nil {
 		return fmt.Errorf("write Envoy's bootstrap: %w", err)
@@ -101,6 +106,11 @@ func (p *proxy) runEnvoy(life, steering context.Context) error {
 		s.forgetEnvoy()
 	}
 	return context.Cause(ctx)
+}
+
+func ownsFolder(path string) bool {
+	var stat syscall.Stat_t
+	return syscall.Lstat(path, &stat) == nil && int(stat.Uid) == os.Geteuid() && stat.Mode&syscall.S_IFMT == syscall.S_IFDIR
 }
 
 // giveUpOn stops an Envoy whose state is unknown. If it has just died, its own exit is the better reason.

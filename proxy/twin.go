@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"syscall"
 	"time"
 
 	"github.com/certshift/certshift/internal/pki"
@@ -41,6 +42,8 @@ func awaitShown(ctx context.Context, twin string, pair *pki.Pair) error {
 		case err == nil:
 			err = fmt.Errorf("a handshake still shows serial %s", pki.Serial(chain[0]))
 			strikes++
+		case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+			return err
 		case ctx.Err() == nil && (!errors.As(err, &dial) || dial.Op != "dial"):
 			strikes++
 		}
@@ -48,7 +51,7 @@ func awaitShown(ctx context.Context, twin string, pair *pki.Pair) error {
 			return fmt.Errorf("%w was %w: %w", xds.ErrCertificate, xds.ErrRefused, err)
 		}
 		if !sleep(ctx, wait) {
-			return err
+			return errors.Join(err, ctx.Err())
 		}
 	}
 }

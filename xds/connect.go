@@ -1,6 +1,9 @@
 package xds
 
 import (
+	"crypto/sha256"
+	"crypto/x509"
+	"fmt"
 	"net"
 	"net/http"
 	"strconv"
@@ -13,9 +16,11 @@ import (
 	filterstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/set_filter_state/v3"
 	httpstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/set_filter_state/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	stampv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/set_filter_state/v3"
 	internalupstreamv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/internal_upstream/v3"
 	rawbufferv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/raw_buffer/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/certshift/certshift/internal/model"
@@ -27,6 +32,7 @@ import (
 const (
 	targetKey    = "envoy.upstream.dynamic_host"
 	targetFormat = "%FILTER_STATE(" + targetKey + ":PLAIN)%"
+	callerKey    = "certshift.caller"
 )
 
 func innerName(l *model.Listener) string  { return l.Name(model.InnerStats) }
@@ -72,7 +78,9 @@ func innerListener(l *model.Listener) *listenerv3.Listener {
 	listener := internalListener(innerName(l), l)
 	listener.ListenerFilters = []*listenerv3.ListenerFilter{tlsInspector()}
 	listener.ListenerFiltersTimeout, listener.ContinueOnListenerFiltersTimeout = seconds(handshakeSeconds), true
-	addHTTPChains(listener, manager, "h2", transportSocket("tls", tls))
+	addHTTPChains(listener, manager, "h2", transportSocket("tls", tls), networkFilter("caller", &stampv3.Config{
+		OnDownstreamTlsHandshake: []*filterstatev3.FilterStateValue{filterState(callerKey, "envoy.string", "%DOWNSTREAM_PEER_FINGERPRINT_256%")},
+	}))
 	for _, c := range listener.GetFilterChains() {
 		c.FilterChainMatch.TransportProtocol = "tls"
 	}
@@ -105,13 +113,22 @@ func explainFailures() *hcmv3.LocalReplyConfig {
 func innerRoutes(l *model.Listener) *routev3.RouteConfiguration {
 	var gatedRoutes, anonymous []*routev3.Route
 	for _, kind := range []model.Kind{model.Upgrade, model.Request} {
-		route := forward(matchKind(kind), kubeletName(l, kind))
-		route.Match.TlsContext = &routev3.RouteMatch_TlsContextMatchOptions{Presented: wrapperspb.Bool(true), Validated: wrapperspb.Bool(true)}
-		// Envoy verifies the name in Host, so that must be the address that was dialled.
-		route.GetRoute().HostRewriteSpecifier = &routev3.RouteAction_HostRewrite{HostRewrite: targetFormat}
-		gatedRoutes, anonymous = append(gatedRoutes, route), append(anonymous, forward(matchKind(kind), anonymousName(l, kind)))
+		for _, local := range l.CallerCAs {
+			route := forward(matchKind(kind), kubeletName(l, kind))
+			route.Match.TlsContext = &routev3.RouteMatch_TlsContextMatchOptions{Presented: wrapperspb.Bool(true), Validated: wrapperspb.Bool(true)}
+			route.Match.FilterState = showed(local)
+			// Envoy verifies the name in Host, so that must be the address that was dialled.
+			route.GetRoute().HostRewriteSpecifier = &routev3.RouteAction_HostRewrite{HostRewrite: targetFormat}
+			gatedRoutes = append(gatedRoutes, route)
+		}
+		anonymous = append(anonymous, forward(matchKind(kind), anonymousName(l, kind)))
 	}
 	return routeTable(innerName(l), anyHost(append(gatedRoutes, anonymous...)...))
+}
+
+// showed matches one certificate, so that when it is replaced it is lent nothing more on the connections that it has open.
+func showed(c *x509.Certificate) []*matcherv3.FilterStateMatcher {
+	return stateIs(callerKey, fmt.Sprintf("%x", sha256.Sum256(c.Raw)))
 }
 
 func connectClusters(l *model.Listener) []*clusterv3.Cluster {

@@ -38,10 +38,11 @@ func stamp(l *model.Listener) *corev3.TypedExtensionConfig {
 }
 
 func currentGeneration(l *model.Listener) []*matcherv3.FilterStateMatcher {
-	return []*matcherv3.FilterStateMatcher{{
-		Key:     generationKey,
-		Matcher: &matcherv3.FilterStateMatcher_StringMatch{StringMatch: exactly(strconv.Itoa(l.Generation))},
-	}}
+	return stateIs(generationKey, strconv.Itoa(l.Generation))
+}
+
+func stateIs(key, value string) []*matcherv3.FilterStateMatcher {
+	return []*matcherv3.FilterStateMatcher{{Key: key, Matcher: &matcherv3.FilterStateMatcher_StringMatch{StringMatch: exactly(value)}}}
 }
 
 // leaveFilter puts "Connection: close" or GOAWAY on the response. It closes nothing by force.

@@ -1,8 +1,10 @@
 package xds
 
 import (
+	"crypto/sha256"
 	"encoding/base64"
 	"flag"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -72,7 +74,7 @@ func TestEnvoyAcceptsTheGoldenResources(t *testing.T) {
 				}
 			}
 			encode := base64.StdEncoding.EncodeToString
-			stable := strings.NewReplacer(r.dir, "/run/certshift", encode(ca.PEM()), "CA",
+			stable := strings.NewReplacer(r.dir, "/run/certshift", encode(ca.PEM()), "CA", fmt.Sprintf("%x", sha256.Sum256(ca.Leaf().Raw)), "FINGERPRINT",
 				encode(serving.ChainPEM()), "SERVING CHAIN", encode(serving.KeyPEM()), "SERVING KEY",
 				encode(client.ChainPEM()), "CLIENT CHAIN", encode(client.KeyPEM()), "CLIENT KEY").Replace(text.String())
 			compareGolden(t, name, regexp.MustCompile(`\b(auto|http1)\.[0-9a-f]{16}\b`).ReplaceAllString(stable, "$1.CREDENTIALS"))

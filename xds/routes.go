@@ -19,8 +19,10 @@ func routesName(l *model.Listener) string { return l.Name("routes") }
 func httpRoutes(l *model.Listener) *routev3.RouteConfiguration {
 	if l.Refusing {
 		return routeTable(routesName(l), anyHost(&routev3.Route{
-			Match:  matchKind(model.Request),
-			Action: &routev3.Route_DirectResponse{DirectResponse: &routev3.DirectResponseAction{Status: http.StatusServiceUnavailable}},
+			Match: matchKind(model.Request),
+			Action: &routev3.Route_DirectResponse{DirectResponse: &routev3.DirectResponseAction{
+				Status: http.StatusUnauthorized, Body: inlineText("certshift: this listener has moved and has new rules for callers; reconnect\n"),
+			}},
 		}))
 	}
 	current := callerRoutes(l)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/go-logr/logr"
 	dto "github.com/prometheus/client_model/go"
+	"golang.org/x/net/netutil"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/klog/v2"
 
@@ -45,6 +46,9 @@ type Server struct {
 	Metrics *Metrics
 }
 
+// mostConnections keeps callers of the admin address from using up the memory and descriptors that the proxy needs.
+const mostConnections = 1024
+
 // Run serves until ctx ends. An admin address that cannot be bound is no reason to stop the traffic, so it is tried again.
 func (s *Server) Run(ctx context.Context) error {
 	if err := os.WriteFile(filepath.Join(s.RunDir, addressFile), []byte(s.Config.Address), 0o600); err != nil {
@@ -65,7 +69,7 @@ func (s *Server) Run(ctx context.Context) error {
 		if public == nil {
 			return nil
 		}
-		return serve(ctx, public, s.routes())
+		return serve(ctx, netutil.LimitListener(public, mostConnections), s.routes())
 	})
 	return group.Wait()
 }

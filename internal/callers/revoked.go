@@ -36,5 +36,12 @@ func (r revocations) has(c *x509.Certificate) bool {
 	})
 }
 
+// Unrevoked returns the certificates that no list revokes.
+func Unrevoked(certs []*x509.Certificate, lists []*x509.RevocationList) []*x509.Certificate {
+	r := revocations{}
+	r.add(lists)
+	return slices.DeleteFunc(slices.Clone(certs), r.has)
+}
+
 // hasSerial is for a certificate whose issuer is not known, and so errs towards refusing.
 func (r revocations) hasSerial(serial *big.Int) bool { return len(r[serial.Text(16)]) > 0 }

@@ -1,0 +1,59 @@
+package proxy
+
+import (
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/certshift/certshift/internal/pki"
+)
+
+// forEnvoy returns the CAs that Envoy is to trust now. It tries only the first CA that fits a certificate, so of a CA
+// and its renewals it gets the best alone. With onlyValid, none is left in just to name the fault as an expiry.
+func forEnvoy(cas []*x509.Certificate, now time.Time, onlyValid bool) ([]*x509.Certificate, error) {
+	valid := func(c *x509.Certificate) bool { return !now.Before(c.NotBefore) && !now.After(c.NotAfter) }
+	type identity struct{ subject, key, keyID string }
+	places := map[identity]int{}
+	var best []*x509.Certificate
+	for _, c := range cas {
+		id := identity{string(c.RawSubject), string(c.RawSubjectPublicKeyInfo), string(c.SubjectKeyId)}
+		switch at, seen := places[id]; {
+		case !seen:
+			places[id], best = len(best), append(best, c)
+		case valid(c) && (!valid(best[at]) || c.NotAfter.After(best[at].NotAfter)):
+			best[at] = c
+		}
+	}
+	working := map[string]bool{}
+	for _, c := range best {
+		working[string(c.RawSubject)] = working[string(c.RawSubject)] || valid(c)
+	}
+	best = slices.DeleteFunc(best, func(c *x509.Certificate) bool { return !valid(c) && (onlyValid || working[string(c.RawSubject)]) })
+	if len(best) == 0 {
+		return nobody()
+	}
+	return best, nil
+}
+
+// nextDate returns when a certificate next becomes valid or expires, and zero if none will.
+func nextDate(certs []*x509.Certificate, now time.Time) (next time.Time) {
+	for _, c := range certs {
+		for _, date := range []time.Time{c.NotBefore, c.NotAfter} {
+			if !date.Before(now) && (next.IsZero() || date.Before(next)) {
+				next = date
+			}
+		}
+	}
+	return next
+}
+
+// nobody is a CA that has signed nothing. It stands in for an empty set, which to Envoy would mean no verifying.
+var nobody = sync.OnceValues(func() ([]*x509.Certificate, error) {
+	ca, err := pki.Issue(&x509.Certificate{Subject: pkix.Name{CommonName: "certshift: no usable CA"}, IsCA: true, BasicConstraintsValid: true}, nil)
+	if err != nil {
+		return nil, err
+	}
+	return ca.Chain, nil
+})
