@@ -223,6 +223,29 @@ func TestConnectTunnelOutlivesSilenceAndEdits(t *testing.T) {
 			t.Errorf("got %q, %v", got, err)
 		}
 	}
+
+	// Envoy's own limits are minutes or an hour, so they are read and not waited for.
+	for _, manager := range envoyObjects(t, e.Proxy, "http_filters") {
+		if got := string(manager["stream_idle_timeout"]); got != `"0s"` && manager["rds"] != nil {
+			t.Errorf("%s has a stream_idle_timeout of %q", manager["stat_prefix"], got)
+		}
+	}
+	for _, forward := range envoyObjects(t, e.Proxy, "cluster") {
+		if string(forward["timeout"])+string(forward["idle_timeout"]) != `"0s"` {
+			t.Errorf("the way to %s has a timeout of %q and an idle_timeout of %q", forward["cluster"], forward["timeout"], forward["idle_timeout"])
+		}
+	}
+}
+
+func TestConnectComesBackWithEnvoy(t *testing.T) {
+	t.Parallel()
+	e := newEgress(t)
+	kubelet, api := e.kubelet("127.0.0.1"), egressWatch(e, egressNode("node", "127.0.0.1"))
+	e.Start()
+	api.Close()
+	killEnvoy(t, e.Proxy, func() {})
+	check(t, e.reaches("127.0.0.1", kubelet))
+	check(t, egressArrives(e.stranger(kubelet.Address, nil), traffic.HTTP2, kubelet, nil))
 }
 
 func TestConnectSocketIsPrivateAndCanBeTakenOver(t *testing.T) {
