@@ -16,6 +16,8 @@ manifests: $(TOOLS)/helm ## Render the plain YAML from the chart
 
 check-manifests: $(TOOLS)/helm ## Lint the chart, and fail if the plain YAML has drifted from it
 	helm lint --strict --quiet --kube-version 1.34.0 manifests/chart
+	@{ helm template manifests/chart --kube-version 1.34.0 --set injector.replica=1 2>&1 || true; } | grep -c "additional propert.*replica" >/dev/null || \
+		{ echo "the values schema lets a mistyped value pass"; exit 1; }
 	@for part in $(RENDERED); do $(call render,$$part) | diff -u manifests/$$part/rendered.yaml - || \
 		{ echo "manifests/$$part differs from the chart; run make manifests"; exit 1; }; done
 
