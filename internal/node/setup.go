@@ -85,7 +85,7 @@ func (s survey) cautions() []string {
 
 // planFolder adds the record and the CA.
 func (s survey) planFolder(p *plan) error {
-	if s.record == nil && (s.exists(s.stateDir()) || s.exists(s.identityDir())) && len(s.certificates(s.caFile())) == 0 {
+	if s.record == nil && (s.holdsFiles(s.stateDir()) || s.holdsFiles(s.identityDir())) && len(s.certificates(s.caFile())) == 0 {
 		return fmt.Errorf("%s has a state or identity folder that `certshift node setup` did not make; move it away, or choose another --dir", s.Dir)
 	}
 	_, broken := s.readCA()
@@ -113,6 +113,12 @@ func (s survey) planFolder(p *plan) error {
 		})
 	}
 	return nil
+}
+
+// holdsFiles is false for the empty folder that a container runtime makes for a mount.
+func (n Node) holdsFiles(dir string) bool {
+	entries, _ := os.ReadDir(n.path(dir))
+	return len(entries) > 0
 }
 
 func (n Node) writeCA() error {

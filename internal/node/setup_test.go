@@ -63,6 +63,13 @@ func TestSetupBeforeTheNodeJoins(t *testing.T) {
 	requireText(t, out.String(), "join the node")
 }
 
+func TestSetupTakesEmptyFolders(t *testing.T) {
+	d := newDisk(t)
+	d.must(os.MkdirAll(d.path(DefaultDir+"/identity"), 0o755))
+	d.setup(Options{})
+	requireText(t, d.snapshot()[DefaultDir+"/identity"], "drwx------")
+}
+
 func TestCASignsClientsOnly(t *testing.T) {
 	ca, err := newCA()
 	if err != nil {
