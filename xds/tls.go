@@ -29,8 +29,16 @@ func servingSecret(l *model.Listener) *tlsv3.Secret {
 	return &tlsv3.Secret{Name: servingName(l), Type: &tlsv3.Secret_TlsCertificate{TlsCertificate: tlsCertificate(l.Serving)}}
 }
 
+// mostCANames bounds the list of CAs in a handshake. Past 64 KiB every handshake would fail, and Java's from 32 KiB.
+const mostCANames = 16 << 10
+
 func callerCAsSecret(l *model.Listener) *tlsv3.Secret {
-	return &tlsv3.Secret{Name: callerCAsName(l), Type: &tlsv3.Secret_ValidationContext{ValidationContext: trusting(l.CallerCAs)}}
+	trust, names := trusting(l.CallerCAs), 0
+	for _, ca := range l.CallerCAs {
+		names += 2 + len(ca.RawSubject)
+	}
+	trust.SuppressClientCaList = names > mostCANames
+	return &tlsv3.Secret{Name: callerCAsName(l), Type: &tlsv3.Secret_ValidationContext{ValidationContext: trust}}
 }
 
 func tlsCertificate(p *pki.Pair) *tlsv3.TlsCertificate {

@@ -1,6 +1,7 @@
 package blackbox
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/certshift/certshift/internal/config"
 	"github.com/certshift/certshift/internal/pki"
+	"github.com/certshift/certshift/internal/testca"
 	"github.com/certshift/certshift/test/internal/harness"
 	"github.com/certshift/certshift/test/internal/traffic"
 )
@@ -76,4 +78,17 @@ func TestAReplacedHostLocalCertificateIsLentNothingOnItsOpenConnections(t *testi
 	e.Await("Trust changed", func() { harness.WriteFile(t, filepath.Join(e.dir, "client.crt"), next) })
 	// Envoy acknowledges routes before each worker has them.
 	harness.Until(t, "the open connection is lent nothing", func() bool { return arrivesAs() == "" })
+}
+
+func TestABundleTooLargeToNameInAHandshakeStillAdmitsItsCallers(t *testing.T) {
+	t.Parallel()
+	p := harness.New(t)
+	var bundle []byte
+	for i := range 1000 {
+		bundle = append(bundle, testca.New(fmt.Sprintf("%060d", i)).PEM()...)
+	}
+	p.Listener().TLS.ClientAuth = &config.ClientAuth{CA: bundles(p.File("many.crt", append(bundle, p.CA.PEM()...)))}
+	p.Start()
+	call(t, p.As(p.CA.Issue("caller")), http.StatusOK)
+	check(t, rejects(p.As(testca.New("other").Issue("caller"))))
 }
