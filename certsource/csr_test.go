@@ -124,16 +124,16 @@ func TestCSRRenewsBeforeExpiryAndOutlastsTheAPIServer(t *testing.T) {
 	u := s.keep(s.spec)
 	// Nine tenths of its life are over, so it is due.
 	a := s.sign(u, s.next(), testca.Valid(-10*time.Hour, time.Hour))
-	b := s.sign(u, s.next(), testca.Valid(-10*time.Hour, time.Hour))
-	u.Close()
-
-	s.api.answer(http.StatusServiceUnavailable)
-	for len(s.pending) > 0 {
-		<-s.pending
-	}
-	u = s.keep(s.spec)
+	renewal := s.next()
+	s.api.answerWith(func(r *http.Request) int {
+		if r.Method == http.MethodPost {
+			return http.StatusServiceUnavailable
+		}
+		return 0
+	})
+	b := s.sign(u, renewal, testca.Valid(-10*time.Hour, time.Hour))
 	u.waitError("cannot create certificate signing request")
-	u.used(b)
+	u.used(a, b)
 	s.api.answer(0)
 	c := s.sign(u, s.next())
 	u.waitAPI()

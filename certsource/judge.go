@@ -56,6 +56,8 @@ func (k *Keeper) decide(now time.Time) (use *entry, wake time.Time) {
 		}
 		if k.heldID == use.pair.ID() && k.held != nil {
 			use.noticed = now
+		} else if from, _ := pki.Validity(use.pair.Chain); from.After(use.noticed) && !from.After(now) {
+			use.noticed = from
 		}
 		use.losses = k.losses(use.pair)
 	}

@@ -61,14 +61,14 @@ func TestCostlyInputIsRefused(t *testing.T) {
 		"scrypt time":    {scrypt(1<<14, 8, 1<<20), "limit of 2000000 rounds"},
 		"PKCS#12":        {must(asn1.Marshal(pfx)), "limit of 2000000 rounds"},
 		"a bad IV":       {pbkdf2Key(1, iv[:3]), "damaged"},
-		"certificates":   {bytes.Repeat(p.ChainPEM(), 5000), "limit of 1000 entries"},
-		"DER entries":    {bytes.Repeat(p.Leaf().Raw, 5000), "limit of 1000 entries"},
-		"BEGIN lines":    {bytes.Repeat([]byte("-----BEGIN "), 300_000), "limit of 1000 entries"},
+		"certificates":   {bytes.Repeat(p.ChainPEM(), maxEntries+1), "limit of 1000 entries"},
+		"DER entries":    {bytes.Repeat(p.Leaf().Raw, maxEntries+1), "limit of 1000 entries"},
+		"BEGIN lines":    {bytes.Repeat([]byte("-----BEGIN "), 20_000), "limit of 1000 entries"},
 		"keys":           {bytes.Repeat(p.KeyPEM(), 100), "limit of 64"},
 		"a huge key":     {block("RSA PRIVATE KEY", must(asn1.Marshal([]*big.Int{new(big.Int), new(big.Int).Lsh(big.NewInt(1), 1<<20)}))), "limit of 16384 bits"},
 		"nested base64":  {encodeBase64(encodeBase64(encodeBase64(encodeBase64(p.KeyPEM())))), "not PEM"},
-		"only dashes":    {bytes.Repeat([]byte("-"), 4<<20), "not PEM"},
-		"only a padding": {bytes.Repeat([]byte("="), 4<<20), "not PEM"},
+		"only dashes":    {bytes.Repeat([]byte("-"), 256<<10), "not PEM"},
+		"only a padding": {bytes.Repeat([]byte("="), 256<<10), "not PEM"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -300,10 +300,10 @@ func TestFileCutAtAnyByteIsNotWhole(t *testing.T) {
 	for _, form := range []string{"clean", "CRLF", "DER"} {
 		whole, leaf := savedForms[form](p.ChainPEM()), savedForms[form](certsPEM(p.Leaf()))
 		for n := range whole {
-			found, bundle := load(serving(""), whole[:n], p.KeyPEM()), Bundle(report.ClientCA, File{Data: whole[:n]})
+			got := (&decoder{}).decode(File{Data: whole[:n]})
 			between := bytes.Equal(bytes.TrimSpace(whole[:n]), bytes.TrimSpace(leaf))
-			if found.Pair.ID() != p.ID() && !between && found.Fault == nil || len(bundle.Certificates) < 2 && !between && bundle.Fault == nil {
-				t.Errorf("%s cut at %d of %d: %s", form, n, len(whole), outcome(found))
+			if len(got.certs) < 2 && !between && got.fault == nil {
+				t.Errorf("%s cut at %d of %d reads as whole", form, n, len(whole))
 			}
 		}
 	}

@@ -8,7 +8,7 @@ openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=leaf -days 36500 -CA root.pe
 	-addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost -keyout leaf.key -out leaf.pem
 openssl pkcs8 -topk8 -in leaf.key -passout $pass -out pbkdf2.key
 openssl pkcs8 -topk8 -in leaf.key -passout $pass -v2 des3 -v2prf hmacWithSHA1 -outform DER -out des3.der
-openssl pkcs8 -topk8 -in leaf.key -passout $pass -scrypt -out scrypt.key
+openssl pkcs8 -topk8 -in leaf.key -passout $pass -scrypt -scrypt_N 1024 -out scrypt.key
 openssl pkcs8 -topk8 -in leaf.key -passout $pass -v1 PBE-SHA1-3DES -out pbes1.key
 openssl rsa -in leaf.key -passout $pass -traditional -aes256 -out legacy.key
 openssl pkcs12 -export -in leaf.pem -inkey leaf.key -certfile root.pem -passout $pass -out modern.p12
