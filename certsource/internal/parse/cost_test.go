@@ -88,9 +88,11 @@ func TestFilesOfASourceShareOneBudget(t *testing.T) {
 // FuzzFiles requires that no input crashes the parser, gives a pair that does not work, or puts a key in a message.
 func FuzzFiles(f *testing.F) {
 	cert, key := fixture("leaf.pem"), fixture("leaf.key")
+	quick := testca.New("root").Intermediate("ca").Issue("leaf")
 	for _, save := range savedForms {
-		f.Add(save(join(cert, key)))
+		f.Add(save(join(quick.ChainPEM(), quick.KeyPEM())))
 	}
+	f.Add(join(cert, key))
 	for _, name := range []string{"legacy.key", "pbkdf2.key", "des3.der", "modern.p12", "open.p12", "chain.p7b", "reject-all.pem"} {
 		f.Add(fixture(name))
 	}
