@@ -1,0 +1,269 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/certshift/certshift/internal/report"
+	"github.com/certshift/certshift/internal/testca"
+	"github.com/certshift/certshift/test/internal/lab"
+)
+
+// secondNodeIP is another address of the one kubelet.
+const secondNodeIP = "198.18.0.77"
+
+// apiServerScene is a control plane host on its way through docs/apiserver.md. Each step builds on the last.
+type apiServerScene struct {
+	pod        streamPod
+	neighbours neighbours
+}
+
+func TestAPIServer(t *testing.T) {
+	lab.Product(t)
+	s := apiServerScene{startStreamPod(t), startNeighbours(t)}
+	removeEgressAfter(t)
+	t.Cleanup(func() {
+		writeKubeletClient(t, 12*time.Hour)
+		lab.RestartKubelet(t)
+		if err := os.Remove(apiServerManifest); err == nil {
+			awaitClosed(t, lab.NodeIP+":6443")
+		}
+		cluster.RestartAPIServer(t)
+	})
+	for _, step := range []struct {
+		name   string
+		needed bool // by the steps after it, so that -run can pick one of those
+		run    func(*testing.T)
+	}{
+		{"without certshift a rotation cuts every stream", false, s.alone},
+		{"it starts before the API server", true, s.install},
+		{"kubectl shows why a kubelet is refused", false, s.refusals},
+		{"a kubelet with the right name works", true, s.verifyKubelet},
+		{"fifty rotations cut nothing", false, s.rotations},
+		{"all else gets what it got before", false, s.bystanders},
+		{"a node that joins works", false, s.join},
+		{"both sides rotate and expire behind the kubelet front", false, s.withFront},
+		{"a second copy takes over", false, s.takeover},
+		{"remove is the way back", false, s.remove},
+	} {
+		if step.needed {
+			t.Log(step.name)
+			step.run(t)
+		} else if !t.Run(step.name, step.run) {
+			return
+		}
+	}
+}
+
+func (s apiServerScene) alone(t *testing.T) {
+	s.neighbours.await(t)
+	streams := s.pod.openStreams(t)
+	from := len(lab.Log("kube-apiserver"))
+	writeKubeletClient(t, 12*time.Hour)
+	lab.Eventually(t, "the API server to notice", func() error {
+		_ = s.pod.exec() // It reads the files when it dials.
+		return holdsText(lab.Log("kube-apiserver")[from:], "certificate rotation detected")
+	})
+	lab.Eventually(t, "every stream to be cut", func() error {
+		if cut := streams.cut(); len(cut) < len(streams) {
+			return fmt.Errorf("%d of %d are", len(cut), len(streams))
+		}
+		return nil
+	})
+	t.Logf("%d of %d streams were cut", len(streams), len(streams))
+}
+
+func (s apiServerScene) install(t *testing.T) {
+	manifest := kubeadmManifest(t)
+	lab.StopAPIServer(t)
+	runAPIServerCommand(t, "setup")
+	lab.WriteFile(t, egressDir+"/config.yaml", []byte(checkoutFile(t, "manifests/apiserver/config.yaml")), 0o600)
+	writeEgressPod(t, "certshift-egress")
+	awaitEgress(t, "certshift to be ready with no API server", func(l report.Listener) bool { return !l.NodeWatch.WatchAlive })
+
+	lab.WriteFile(t, apiServerManifest, manifest, 0o600)
+	if out := runAPIServerCommand(t, "setup", "--manifest", apiServerManifest); strings.Contains(out, "Warning") {
+		t.Error(out)
+	}
+	awaitAPIServerPod(t, true)
+	awaitEgress(t, "the node to be known", func(l report.Listener) bool { return l.Nodes == 1 && l.NodeWatch.WatchAlive })
+}
+
+// shows waits until logs, and exec on both protocols, fail for a reason.
+func (s apiServerScene) shows(t *testing.T, reason ...string) {
+	t.Helper()
+	run := []string{"exec", "streams", "-c", "web", "--", "true"}
+	for i, args := range [][]string{{"logs", "streams", "-c", "web"}, run, run} {
+		lab.Eventually(t, fmt.Sprint(args, " to show ", reason), func() error {
+			out, err := s.pod.kubectl(lab.Context(t), i == 1, args...).CombinedOutput()
+			if err == nil {
+				t.Fatalf("%v worked", args)
+			}
+			if err = holdsText(string(out), append(reason, "certshift: kubelet "+kubeletPort)...); err == nil {
+				t.Logf("%s: %s", args[0], out)
+			}
+			return err
+		})
+	}
+}
+
+func (s apiServerScene) refusals(t *testing.T) {
+	s.shows(t, "CERTIFICATE_VERIFY_FAILED") // As kubeadm's, it signed its own.
+
+	shipped := checkoutFile(t, "manifests/apiserver/config.yaml")
+	lab.WriteFile(t, egressDir+"/config.yaml", []byte(shipped[:strings.LastIndex(shipped, "ca: [")]+"insecureSkipVerify: true\n"), 0o600)
+	lab.Eventually(t, "logs from a self-signed kubelet", s.pod.logs)
+	lab.WriteFile(t, egressDir+"/config.yaml", []byte(shipped), 0o600)
+	awaitEgress(t, "the CA to be back", func(l report.Listener) bool {
+		return l.Pending == "" && s.pod.logs() != nil
+	})
+
+	lab.Run(t, "systemctl", "stop", "kubelet")
+	s.shows(t, "refused")
+	restartKubeletAs(t, lab.NodeName, secondNodeIP)
+	s.shows(t, "SAN", secondNodeIP)
+}
+
+func (s apiServerScene) verifyKubelet(t *testing.T) {
+	restartKubeletAs(t, lab.NodeIP, secondNodeIP)
+	lab.Eventually(t, "logs", s.pod.logs)
+	lab.Eventually(t, "exec", s.pod.exec)
+}
+
+func (s apiServerScene) rotations(t *testing.T) {
+	streams, logs := s.pod.openStreams(t), startCalls(t, 3, 20*time.Millisecond, s.pod.logs)
+	for range 50 {
+		rotateKubeletClient(t, 12*time.Hour)
+		lab.Must(t, s.pod.exec())
+	}
+	streams.requireAlive(t)
+	logs.finish(t, "log requests")
+}
+
+// bystanders asks all at once, so that tunnels to different targets are side by side.
+func (s apiServerScene) bystanders(t *testing.T) {
+	s.neighbours.register(t)
+	s.neighbours.await(t)
+	var loops []*callLoop
+	for _, probe := range s.neighbours.probes() {
+		loops = append(loops, startCalls(t, 2, 100*time.Millisecond, func() error { return s.neighbours.ask(probe) }))
+	}
+	for range 5 {
+		rotateKubeletClient(t, 12*time.Hour)
+		lab.Must(t, s.pod.exec())
+	}
+	for i, probe := range s.neighbours.probes() {
+		loops[i].finish(t, probe.path)
+	}
+}
+
+func (s apiServerScene) join(t *testing.T) {
+	lab.Run(t, "ip", "address", "add", secondNodeIP+"/32", "dev", "node0")
+	t.Cleanup(func() {
+		lab.Run(t, "kubectl", "delete", "--ignore-not-found", "node/second")
+		lab.Run(t, "ip", "address", "delete", secondNodeIP+"/32", "dev", "node0")
+	})
+	streams := s.pod.openStreams(t)
+	_, err := cluster.Client.CoreV1().Nodes().Create(lab.Context(t), &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "second"}, Spec: corev1.NodeSpec{Unschedulable: true},
+		Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: secondNodeIP}}},
+	}, metav1.CreateOptions{})
+	lab.Must(t, err)
+	joined := time.Now()
+	lab.Eventually(t, "its kubelet to answer", func() error {
+		return s.neighbours.ask(neighbourProbe{path: "/api/v1/nodes/second/proxy/pods", status: 200, text: "PodList"})
+	})
+	t.Logf("it answered %v after it joined", time.Since(joined).Round(time.Millisecond))
+	streams.requireAlive(t)
+}
+
+func (s apiServerScene) withFront(t *testing.T) {
+	t.Cleanup(func() {
+		rotateKubeletClient(t, 12*time.Hour)
+		s.verifyKubelet(t)
+	})
+	lab.RestartKubelet(t)
+	front := installFront(t)
+	front.rotate(t)
+	lab.Eventually(t, "logs", s.pod.logs)
+	lab.Eventually(t, "exec", s.pod.exec)
+	began := time.Now()
+	early, logs := s.pod.openStreams(t), startCalls(t, 3, 20*time.Millisecond, s.pod.logs)
+
+	// The first short-lived pair must last while more streams are opened on it, however busy the machine is.
+	life := max(15*time.Second, 5*time.Since(began))
+	front.rotate(t, testca.Valid(-time.Minute, life))
+	first := rotateKubeletClient(t, life)
+	streams := s.pod.openStreams(t)
+	rounds := 0
+	for ; rounds < 50 || time.Since(first.Leaf().NotAfter) < 3*time.Second; rounds++ {
+		front.rotate(t, testca.Valid(-time.Minute, life))
+		rotateKubeletClient(t, life)
+		lab.Must(t, s.pod.exec())
+		if rounds >= 50 {
+			time.Sleep(time.Second) // Only the expiry is left to wait for.
+		}
+	}
+	front.rotate(t)
+	rotateKubeletClient(t, 12*time.Hour)
+	early.requireAlive(t)
+	streams.requireAlive(t)
+	logs.finish(t, fmt.Sprintf("log requests over %d rotations of each side", rounds))
+	for _, probe := range s.neighbours.probes() {
+		if probe.status == http.StatusUnauthorized {
+			lab.Must(t, s.neighbours.ask(probe))
+		}
+	}
+}
+
+func (s apiServerScene) takeover(t *testing.T) {
+	const old, next = "certshift-egress", "certshift-egress-2"
+	logs := startCalls(t, 3, 20*time.Millisecond, s.pod.logs)
+	t.Run("the first keeps its streams", func(t *testing.T) {
+		streams := s.pod.openStreams(t)
+		writeEgressPod(t, next)
+		lab.Eventually(t, "both to be ready", func() error {
+			pods := cluster.Pods(t, "kube-system", "app.kubernetes.io/component=egress")
+			if len(pods) != 2 || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !lab.Ready(&pod) }) {
+				return errors.New("they are not")
+			}
+			return nil
+		})
+		lab.Run(t, "kubectl", "exec", "--namespace", "kube-system", old+"-"+lab.NodeName, "--", "certshift", "drain")
+		lab.Must(t, s.pod.exec())
+		streams.requireAlive(t)
+	})
+	streams := s.pod.openStreams(t)
+	lab.Must(t, os.Remove(lab.StaticPods+"/"+old+".yaml"))
+	lab.Eventually(t, "the first to stop", func() error {
+		if left := lab.Run(t, "ctr", "--namespace", "k8s.io", "containers", "list", "--quiet", `labels."io.kubernetes.pod.name"==`+old+"-"+lab.NodeName); left != "" {
+			if tasks := lab.Run(t, "ctr", "--namespace", "k8s.io", "tasks", "list", "--quiet"); slices.ContainsFunc(strings.Fields(left), func(id string) bool { return strings.Contains(tasks, id) }) {
+				return errors.New("it is running")
+			}
+		}
+		return nil
+	})
+	lab.Must(t, s.pod.exec())
+	streams.requireAlive(t)
+	logs.finish(t, "log requests")
+	s.neighbours.await(t)
+}
+
+func (s apiServerScene) remove(t *testing.T) {
+	runAPIServerCommand(t, "remove", "--manifest", apiServerManifest)
+	awaitAPIServerPod(t, false)
+	lab.Must(t, os.Remove(egressDir+"/egress.sock"))
+	lab.Eventually(t, "logs", s.pod.logs)
+	s.neighbours.await(t)
+}
