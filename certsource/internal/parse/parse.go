@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	maxEntries   = 1000 // in a file; the public web's roots are about 150
+	maxEntries   = 2000 // in a file: a bundle of 1,000 CAs can hold all their successors too
 	maxKeys      = 64   // in all the files of a source
 	maxKeySize   = 10 << 10
 	maxRSABits   = 16384
