@@ -59,7 +59,7 @@ func (h *testHook) timeRenewal(pause time.Duration) time.Duration {
 	return time.Since(start)
 }
 
-// BenchmarkSidecarFootprint measures certshift and its Envoy together, idle and at about 100 admissions a second.
+// BenchmarkSidecarFootprint measures certshift and its Envoy together, idle and under up to 100 admissions a second.
 func BenchmarkSidecarFootprint(b *testing.B) {
 	installSharedInjector(b)
 	h := startTrusting(b)
