@@ -35,6 +35,18 @@ type kubeletFront struct {
 // installFront installs the front in the documented order, with these --set values, and removes it after the test.
 func installFront(t *testing.T, values ...string) *kubeletFront {
 	t.Helper()
+	f := newFront(t)
+	runNode(t, "setup")
+	f.upgrade(t, values...)
+	lab.Eventually(t, "node check to pass", func() error { return tryNode(t, "check") })
+	lab.RestartKubelet(t)
+	lab.Eventually(t, "the front to serve", func() error { return kubeletAnswers(apiServerCaller(), 200) })
+	return f
+}
+
+// newFront installs nothing yet. It removes the release and puts the node back after the test.
+func newFront(t *testing.T) *kubeletFront {
+	t.Helper()
 	f := &kubeletFront{namespace: cluster.Namespace(t)}
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -43,11 +55,6 @@ func installFront(t *testing.T, values ...string) *kubeletFront {
 		lab.Run(t, "helm", "uninstall", "certshift", "--namespace", f.namespace, "--ignore-not-found")
 		f.restoreNode(t)
 	})
-	runNode(t, "setup")
-	f.upgrade(t, values...)
-	lab.Eventually(t, "node check to pass", func() error { return tryNode(t, "check") })
-	lab.RestartKubelet(t)
-	lab.Eventually(t, "the front to serve", func() error { return kubeletAnswers(apiServerCaller(), 200) })
 	return f
 }
 

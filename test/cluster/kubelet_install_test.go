@@ -10,8 +10,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/certshift/certshift/internal/testca"
+	"github.com/certshift/certshift/test/internal/harness"
 	"github.com/certshift/certshift/test/internal/lab"
 )
+
+const kubeletConfigFile = "/var/lib/kubelet/config.yaml"
 
 // TestKubeletInstallAndRemoval follows docs/kubelet.md with the plain YAML, and tries each step too early first.
 func TestKubeletInstallAndRemoval(t *testing.T) {
@@ -54,10 +58,7 @@ func TestKubeletInstallAndRemoval(t *testing.T) {
 
 	t.Log("After the one restart, the front serves the kubelet's own certificate")
 	lab.Run(t, "systemctl", "restart", "kubelet")
-	lab.Eventually(t, "the front to serve", func() error {
-		out, err := lab.Output(t.Context(), product.Binary, "node", "check")
-		return errors.Join(err, holdsText(out, "the front serves"))
-	})
+	awaitFrontChecked(t)
 	works()
 	own, err := tls.LoadX509KeyPair(lab.KubeletPKI+"/kubelet.crt", lab.KubeletPKI+"/kubelet.key")
 	lab.Must(t, err)
@@ -74,7 +75,7 @@ func TestKubeletInstallAndRemoval(t *testing.T) {
 	upgradeKubeletWithKubeadm(t)
 	lab.RestartKubelet(t)
 	works()
-	lab.Eventually(t, "node check to pass", func() error { return holdsText(runNode(t, "check"), "the front serves") })
+	awaitFrontChecked(t)
 
 	t.Log("Without the front the node stays Ready, and only the check says that it is broken")
 	lab.Run(t, "kubectl", "delete", "--wait=false", "--kustomize", manifests)
@@ -99,14 +100,43 @@ func TestKubeletInstallAndRemoval(t *testing.T) {
 	}
 }
 
+// Before a join the kubelet has no configuration and does not run. This front has a Secret and a ConfigMap for the node's files.
+func TestKubeletSetUpBeforeItJoins(t *testing.T) {
+	pod, f := startStreamPod(t), newFront(t)
+	pair := cluster.CA.Issue("kubelets", testca.Names(lab.NodeIP))
+	lab.Apply(t, f.namespace, fmt.Sprintf("apiVersion: v1\nkind: Secret\nmetadata: {name: tls}\nstringData: {tls.crt: %q, tls.key: %q, ca.crt: %q}",
+		pair.ChainPEM(), pair.KeyPEM(), cluster.CA.PEM()))
+
+	lab.Run(t, "systemctl", "stop", "kubelet")
+	f.upgrade(t, "kubelet.certificate.volume.secret.secretName=tls,kubelet.clientCA.configMap=kube-root-ca.crt")
+	func() {
+		lab.Must(t, os.Rename(kubeletConfigFile, kubeletConfigFile+".later"))
+		defer func() { lab.Must(t, os.Rename(kubeletConfigFile+".later", kubeletConfigFile)) }()
+		lab.Must(t, holdsText(runNode(t, "setup"), "No restart is needed"))
+		lab.Must(t, holdsText(runNode(t, "check"), "join the node"))
+	}()
+	lab.Run(t, "systemctl", "start", "kubelet")
+
+	awaitFrontChecked(t)
+	lab.Eventually(t, "logs to work", pod.logs)
+	lab.Must(t, harness.Serves(kubeletTarget(nil), pair))
+}
+
+func awaitFrontChecked(t *testing.T) {
+	t.Helper()
+	lab.Eventually(t, "node check to find the front serving", func() error {
+		out, err := lab.Output(t.Context(), lab.Product(t).Binary, "node", "check")
+		return errors.Join(err, holdsText(out, "the front serves", "tcp_migrate_req is set"))
+	})
+}
+
 // upgradeKubeletWithKubeadm runs the part of the real `kubeadm upgrade node` that writes the kubelet's files, with
 // a cluster configuration that has the kubelet on all addresses.
 func upgradeKubeletWithKubeadm(t *testing.T) {
 	t.Helper()
-	const file = "/var/lib/kubelet/config.yaml"
-	before, err := os.ReadFile(file)
+	before, err := os.ReadFile(kubeletConfigFile)
 	lab.Must(t, err)
-	t.Cleanup(func() { lab.WriteFile(t, file, before, 0o644) })
+	t.Cleanup(func() { lab.WriteFile(t, kubeletConfigFile, before, 0o644) })
 	lab.WriteFile(t, "/var/lib/kubelet/instance-config.yaml", []byte("containerRuntimeEndpoint: unix:///run/containerd/containerd.sock\n"), 0o644)
 	lab.Apply(t, "kube-system", fmt.Sprintf(`
 apiVersion: v1
@@ -120,6 +150,6 @@ metadata: {name: kubeadm-config}
 data: {ClusterConfiguration: %q}
 `, string(before)+"address: 0.0.0.0\n", "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3\n"))
 	lab.Run(t, "kubeadm", "upgrade", "node", "phase", "kubelet-config", "--kubeconfig", lab.AdminKubeconfig)
-	after, err := os.ReadFile(file)
+	after, err := os.ReadFile(kubeletConfigFile)
 	lab.Must(t, errors.Join(err, holdsText(string(after), "address: 0.0.0.0", "clientCAFile: "+lab.PKI+"/ca.crt")))
 }

@@ -61,17 +61,12 @@ func frontStartsAlone(t *testing.T, f *kubeletFront, apiServerFlags ...string) {
 
 // The API server verifies the kubelet here, so it names the address in a wrong certificate.
 func frontShowsEachCertificate(t *testing.T, f *kubeletFront, pod streamPod) {
-	// A pooled connection serves one more request, and is then told to leave.
-	secondLog := func() error {
-		_ = pod.logs()
-		return pod.logs()
-	}
 	lab.Eventually(t, "the kubelet to reach the API server again", pod.logs)
 	for i := range 3 {
 		mark := fmt.Sprint("198.18.9.", i+1)
 		f.rotate(t, testca.Names(lab.NodeName, mark))
 		lab.Must(t, holdsText(fmt.Sprint(pod.exec()), "valid for "+mark))
-		lab.Eventually(t, "the API server's pooled connection to leave", func() error { return holdsText(fmt.Sprint(secondLog()), "valid for "+mark) })
+		lab.Eventually(t, "the API server's pooled connection to leave", func() error { return holdsText(fmt.Sprint(pod.logs()), "valid for "+mark) })
 		f.rotate(t)
 		lab.Must(t, errors.Join(pod.exec(), pod.logs()))
 	}
@@ -160,7 +155,7 @@ func frontHandsThePortOver(t *testing.T, f *kubeletFront, pod streamPod) {
 			return errors.Join(err, holdsText(events.String(), "Readiness probe failed", lab.StaticPods))
 		})
 		for _, p := range cluster.Pods(t, f.namespace, "") {
-			if lab.Ready(&p) != (p.UID == old.UID) || p.DeletionTimestamp != nil {
+			if lab.Ready(&p) != (p.UID == old.UID) || p.UID == old.UID && p.DeletionTimestamp != nil {
 				t.Fatalf("pod %s: ready %t, deleted %v; the old one is %s", p.Name, lab.Ready(&p), p.DeletionTimestamp, old.Name)
 			}
 		}

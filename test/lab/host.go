@@ -67,7 +67,7 @@ func host(ctx context.Context, command []string) (err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	node := attached(exec.CommandContext(ctx, "/proc/self/exe", append([]string{initVerb}, command...)...))
-	node.Env = append(env, dirVariable+"="+dir)
+	node.Env = slices.Concat(env, []string{dirVariable + "=" + dir})
 	node.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces, Pdeathsig: syscall.SIGKILL, UseCgroupFD: true, CgroupFD: int(group.Fd())}
 	if err := node.Start(); err != nil {
 		return fmt.Errorf("make the node's namespaces: %w", err)

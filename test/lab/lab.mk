@@ -4,10 +4,11 @@ CLUSTER_TEST_FLAGS ?=
 
 .PHONY: lab test-cluster
 
+# It is built with the Dockerfile's flags, so that the two share one compilation of client-go.
 lab: ## Install the test cluster's programs and build .tools/bin/lab
 	test/lab/install.sh
 	go mod download
-	go build -o $(LAB_COMMAND) ./test/lab
+	CGO_ENABLED=0 go build -trimpath -o $(LAB_COMMAND) ./test/lab
 
 test-cluster: lab $(TOOLS)/envoy ## Run the tests that need a real Kubernetes cluster (root)
 	go test $(RACE) -tags cluster -count=1 -timeout 40m -v -exec '$(LAB_COMMAND) run' $(CLUSTER_TEST_FLAGS) ./test/cluster

@@ -64,6 +64,11 @@ func Environment() ([]string, error) {
 		}
 		root = filepath.Dir(root)
 	}
+	for _, own := range []string{"/run/", "/var/lib/", "/var/log/"} {
+		if strings.HasPrefix(root, own) {
+			return nil, fmt.Errorf("the node has a %s of its own, and would not see this checkout; move it", own)
+		}
+	}
 	var path []string
 	for _, dir := range []string{"kubernetes/bin", "debian/usr/bin", "debian/usr/sbin"} {
 		dir = filepath.Join(root, ".tools/lab", dir)
