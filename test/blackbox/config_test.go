@@ -5,8 +5,10 @@ import (
 	"net/http"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/model"
 	"github.com/certshift/certshift/internal/report"
 	"github.com/certshift/certshift/test/internal/harness"
 	"github.com/certshift/certshift/test/internal/traffic"
@@ -88,10 +90,14 @@ func TestEditingEachSettingCutsNothing(t *testing.T) {
 	if by := call(t, p.Target(), http.StatusOK).Header.Get(traffic.SeenBy); by != p.Upstream.Address {
 		t.Errorf("the request went to %s, not to the new upstream %s", by, p.Upstream.Address)
 	}
-	check(t, harness.Serves(p.Target(), p.Rotate()))
+	load.Finish()
+	// Some harm comes late: Envoy gives up on a missing secret after 15 s, and certshift clears away what old
+	// revisions used after model.Grace.
+	time.Sleep(model.Grace + 10*time.Second)
+	usedConnections(t, p.Target())
 	finish()
 	lastRequest(t, idle, http.StatusOK)
-	load.Finish()
+	check(t, harness.Serves(p.Target(), p.Rotate()))
 	check(t, streams.Check())
 }
 

@@ -1,6 +1,9 @@
 package blackbox
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
@@ -33,12 +36,14 @@ type worse struct {
 func worseSecrets(ca testca.CA) []worse {
 	good, expired := ca.Issue("webhook"), testca.Valid(-2*time.Hour, -time.Hour)
 	chained := ca.Intermediate("intermediate").Issue("webhook")
+	weak, _ := ecdsa.GenerateKey(elliptic.P224(), rand.Reader) // It fails only for an unknown curve.
 	return []worse{
 		{"expired", "expired", pairFiles(ca.Issue("webhook", expired))},
 		{"another key", "mismatched", harness.Files{"tls.crt": good.ChainPEM(), "tls.key": ca.Issue("other").KeyPEM()}},
 		{"expired intermediate", "expired", pairFiles(ca.Intermediate("old", expired).Issue("webhook"))},
 		{"chain cut short", "incomplete", harness.Files{"tls.crt": chained.ChainPEM()[:len(chained.ChainPEM())-100], "tls.key": chained.KeyPEM()}},
 		{"for clients only", "wrong_usage", pairFiles(ca.Issue("webhook", testca.Usage(x509.ExtKeyUsageClientAuth)))},
+		{"a weak key", "refused", pairFiles(ca.IssueFor(weak, "webhook"))},
 		{"no key file", "unreadable", harness.Files{"tls.crt": good.ChainPEM()}},
 		{"valid tomorrow", "not_yet_valid", pairFiles(ca.Issue("webhook", testca.Valid(20*time.Hour, 22*time.Hour)))},
 		{"past the size limit", "unreadable", harness.Files{"tls.crt": append(good.ChainPEM(), strings.Repeat("\n", 4<<20)...), "tls.key": good.KeyPEM()}},

@@ -1,12 +1,8 @@
 package blackbox
 
 import (
-	"bufio"
-	"crypto/rand"
-	"fmt"
 	"io"
 	"net/http"
-	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -117,33 +113,31 @@ func TestTCPConnectionsRunToTheirEndAfterSIGTERM(t *testing.T) {
 	requireCleanExit(t, p)
 }
 
-// The request is over, as Envoy counts it, while the end of the response is still in its buffers.
+// The upstream has finished, while the end of its response is still in Envoy's buffers.
 func TestSlowReaderGetsItsLastByteAfterSIGTERM(t *testing.T) {
 	t.Parallel()
-	p := patient(t)
-	p.Start()
-	body := make([]byte, 8<<20)
-	rand.Read(body)
-	p.Upstream.Handle("/big", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-		_, _ = w.Write(body)
-	})
-	conn, err := p.Target().Dial()
-	check(t, err)
-	defer conn.Close()
-	check(t, conn.SetDeadline(time.Now().Add(traffic.Patience)))
-	fmt.Fprint(conn, "GET /big HTTP/1.1\r\nHost: localhost\r\n\r\n")
-	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	check(t, err)
-	p.Signal(syscall.SIGTERM)
-	const sip = 64 << 10
-	for read := 0; read < len(body); read += sip {
-		if _, err := io.CopyN(io.Discard, response.Body, sip); err != nil {
-			t.Fatalf("after %d of %d bytes: %v", read, len(body), err)
-		}
-		time.Sleep(25 * time.Millisecond)
+	// Each body is a little more than fits in a Unix socket's buffer, or in the caller's HTTP/2 window.
+	for protocol, size := range map[traffic.Protocol]int{traffic.HTTP1: 288 << 10, traffic.HTTP2: 96 << 10} {
+		t.Run(string(protocol), func(t *testing.T) {
+			t.Parallel()
+			p := patient(t)
+			p.Listener().Address = config.UnixAddress(p.Path("front.sock"))
+			p.Start()
+			p.Upstream.Handle("/big", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, size)) })
+			transport := p.Target().Transport(protocol)
+			transport.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 64 << 10}
+			defer transport.CloseIdleConnections()
+			response, err := (&http.Client{Transport: transport, Timeout: traffic.Patience}).Get(p.Target().URL("/big"))
+			check(t, err)
+			p.Signal(syscall.SIGTERM)
+			p.WaitLog("Draining")
+			time.Sleep(3 * time.Second) // Longer than the quiet that certshift takes for idleness.
+			if n, err := io.Copy(io.Discard, response.Body); err != nil || int(n) != size {
+				t.Fatalf("got %d of %d bytes: %v", n, size, err)
+			}
+			requireCleanExit(t, p)
+		})
 	}
-	requireCleanExit(t, p)
 }
 
 func TestShutdownTimeoutEndsTheWait(t *testing.T) {

@@ -117,6 +117,14 @@ func TestTwoCopiesShareAHost(t *testing.T) {
 	check(t, first.Ready())
 }
 
+func TestManyCoresGetFewWorkers(t *testing.T) {
+	t.Parallel()
+	p := harness.New(t)
+	p.Env = []string{"GOMAXPROCS=128"}
+	p.Start()
+	requireText(t, string(p.Envoy("/server_info")), `"concurrency": 2,`)
+}
+
 func TestControlSocketsArePrivate(t *testing.T) {
 	t.Parallel()
 	p := harness.Start(t)
@@ -176,7 +184,7 @@ func TestWithoutACertificateItGivesUpAndSaysWhy(t *testing.T) {
 	t.Parallel()
 	p := harness.New(t)
 	p.Secret.Write(harness.Files{"tls.crt": p.Serving.ChainPEM(), "tls.key": p.CA.Issue("other").KeyPEM()})
-	p.Args = []string{"--startup-timeout", "1s"}
+	p.Args = []string{"--startup-timeout", shortLife.String()}
 	p.Launch()
 	if code := p.Wait(); code != 1 {
 		t.Errorf("it exited with %d", code)
