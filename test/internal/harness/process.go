@@ -139,15 +139,15 @@ func (p *Proxy) finish() {
 	}
 	_ = p.process.cmd.Process.Kill() // It may have ended already.
 	<-p.process.done
-	text := p.LogText()
+	text := "\n" + p.LogText()
 	p.process = nil
 	for _, sign := range []string{raceReport, "\npanic: ", "\nfatal error: "} {
-		if at := strings.Index("\n"+text, sign); at >= 0 {
+		if at := strings.Index(text, sign); at >= 0 {
 			p.t.Errorf("certshift reported:\n%.8000s", text[at:])
 			return
 		}
 	}
 	if p.t.Failed() {
-		p.t.Logf("the end of certshift's log:\n%s", text[max(len(text)-12000, 0):])
+		p.t.Logf("the end of certshift's log:\n%s", text[max(len(text)-12000, 1):])
 	}
 }
