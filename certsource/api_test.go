@@ -120,3 +120,15 @@ func TestTrustedByWaitsForEachWebhookThatCallsUs(t *testing.T) {
 	put(api, path, webhooks(both, both, foreign))
 	u.waitFor(b)
 }
+
+func TestOneBadCABundleHoldsUpNoOtherWebhook(t *testing.T) {
+	t.Parallel()
+	r, api := newAPIRig(t)
+	const path = webhooksPath + "mutatingwebhookconfigurations/x"
+	put(api, path, webhooks(testca.New("1").PEM(), testca.New("other").PEM()))
+	f := r.watch(report.TrustedBy, config.Bundle{MutatingWebhook: "x"})
+	f.waitSteps("1+other")
+	put(api, path, webhooks(testca.New("2").PEM(), []byte("placeholder")))
+	f.waitSteps("1+other > 2+other")
+	f.waitError("last good content stays")
+}

@@ -1,12 +1,14 @@
 package certsource
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -81,21 +83,28 @@ func (t *Trust) Close() { t.cancel() }
 func (t *Trust) take(parts map[string]parse.Entries) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	parts = maps.Clone(parts)
 	names := slices.Sorted(maps.Keys(parts))
 	var next pki.Bundle
 	var remarks []string
 	var fault *parse.Fault
-	damaged := false
+	damaged, someWhole := false, false
 	for _, name := range names {
 		entries := parts[name]
-		if fault == nil {
-			fault = entries.Fault
+		fault, someWhole = cmp.Or(fault, entries.Fault), someWhole || entries.Fault == nil
+		// One webhook's bad caBundle keeps its own last good content, and holds up no other's.
+		if last, ok := t.part(name); ok && entries.Fault != nil {
+			entries.Certificates = last.certs
+			parts[name] = entries
 		}
 		next.Certificates, next.CRLs = append(next.Certificates, entries.Certificates...), append(next.CRLs, entries.CRLs...)
 		remarks, damaged = append(remarks, entries.Warnings...), damaged || entries.Damaged
 	}
 	// With nothing to fall back on, some CAs are better than none. Some CRLs are not: they would let revoked callers in.
-	if fault == nil || t.bundle == nil && len(next.Certificates) > 0 {
+	if t.role == report.CRL && t.bundle == nil && damaged && fault == nil {
+		fault, someWhole = unreadable(fmt.Errorf("%s; it could be a CRL, so none is used until it is mended", strings.Join(remarks, "; "))), false
+	}
+	if someWhole || t.bundle == nil && len(next.Certificates) > 0 {
 		if damaged && t.bundle != nil {
 			for _, list := range missingCRLs(t.bundle, &next) {
 				next.CRLs = append(next.CRLs, list)
@@ -137,18 +146,23 @@ func (t *Trust) setFault(fault *parse.Fault, log bool) {
 	t.raise()
 }
 
+// part returns the last good content of a part. It needs the lock.
+func (t *Trust) part(name string) (part, bool) {
+	if t.parts != nil {
+		if i := slices.IndexFunc(*t.parts, func(p part) bool { return p.name == name }); i >= 0 {
+			return (*t.parts)[i], true
+		}
+	}
+	return part{}, false
+}
+
 func (t *Trust) adopt(next *pki.Bundle, names []string, entries map[string]parse.Entries) {
 	now := time.Now()
-	var before, after []part
-	if t.parts != nil {
-		before = *t.parts
-	}
-	same := t.parts != nil && len(before) == len(names)
+	var after []part
+	same := t.parts != nil && len(*t.parts) == len(names)
 	for _, name := range names {
-		p, old := part{name: name, certs: entries[name].Certificates, since: map[string]time.Time{}}, part{}
-		if i := slices.IndexFunc(before, func(p part) bool { return p.name == name }); i >= 0 {
-			old = before[i]
-		}
+		p := part{name: name, certs: entries[name].Certificates, since: map[string]time.Time{}}
+		old, _ := t.part(name)
 		for _, c := range p.certs {
 			p.since[string(c.Raw)] = earliest(old.since[string(c.Raw)], now)
 		}

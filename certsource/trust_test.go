@@ -2,6 +2,7 @@ package certsource
 
 import (
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -135,6 +136,32 @@ func TestDamagedCRLRevokesStill(t *testing.T) {
 	r.replace("crl", one.CRL(due, one.Issue("y")), []byte("-----BEGIN X509 CRL-----\nAAAA\n-----END X509 CRL-----\n"))
 	f.waitSteps("1:0+2:1 > 1:1+2:1")
 	f.waitWarning(`"CN=2"`, "stays in force")
+}
+
+func TestDamagedCRLAtTheStartAdmitsNobody(t *testing.T) {
+	t.Parallel()
+	r, crl := newRig(t, Options{}), testca.New("1").CRL(time.Now().Add(time.Hour))
+	r.write("crl", crl, []byte("-----BEGIN X509 CRL-----\nAAAA\n-----END X509 CRL-----\n"))
+	f := r.watch(report.CRL, config.Bundle{File: r.path("crl")})
+	if f.waitError("block 2", "could be a CRL"); f.Bundle() != nil {
+		t.Fatalf("%s is in force without the damaged list", f)
+	}
+	r.replace("crl", crl)
+	f.waitSteps("1:0")
+}
+
+func TestVersionOneCRLIsRead(t *testing.T) {
+	t.Parallel()
+	r, ca := newRig(t, Options{}), testca.New("1")
+	r.write("ca.pem", ca.PEM(), ca.KeyPEM())
+	r.write("index", []byte("R\t491231000000Z\t200101000000Z\t2A\tunknown\t/CN=x\n"))
+	r.write("ca.cnf", []byte("[ca]\ndefault_ca=it\n[it]\ndatabase=index\ndefault_md=sha256\n"))
+	openssl := exec.Command("openssl", "ca", "-gencrl", "-config", "ca.cnf", "-cert", "ca.pem", "-keyfile", "ca.pem", "-crldays", "1", "-out", "crl")
+	openssl.Dir = r.dir
+	if output, err := openssl.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	r.watch(report.CRL, config.Bundle{File: r.path("crl")}).waitSteps("1:1")
 }
 
 func TestDatesPassingAreWarnings(t *testing.T) {

@@ -77,10 +77,25 @@ func (p *proxy) propose(s *slot, want *config.Listener) {
 func (p *proxy) retire(s *slot, c *config.Config) {
 	s.retired = true
 	last := cmp.Or(s.active, s.pending).config
-	s.refusing = slices.ContainsFunc(c.Listeners, func(next config.Listener) bool {
-		return succeeds(&next, last) && next.ClientAuth() != nil && !reflect.DeepEqual(next.ClientAuth(), last.ClientAuth())
+	s.refusing = s.refusing && s.closed || slices.ContainsFunc(c.Listeners, func(next config.Listener) bool {
+		return succeeds(&next, last) && !admitsAllOf(next.ClientAuth(), last.ClientAuth())
 	})
 	p.propose(s, last)
+}
+
+// admitsAllOf reports whether the next rules plainly admit every caller that the old ones do.
+func admitsAllOf(next, old *config.ClientAuth) bool {
+	if next == nil || old == nil {
+		return next == nil || next.Mode == config.Optional
+	}
+	return (next.Mode == old.Mode || next.Mode == config.Optional) && includes(next.CA, old.CA) && includes(old.CRL, next.CRL) &&
+		(len(next.Allow) == 0 || len(old.Allow) > 0 && includes(next.Allow, old.Allow))
+}
+
+func includes[T config.Bundle | config.Allow](all, some []T) bool {
+	return !slices.ContainsFunc(some, func(one T) bool {
+		return !slices.ContainsFunc(all, func(other T) bool { return reflect.DeepEqual(one, other) })
+	})
 }
 
 func succeeds(next, old *config.Listener) bool {

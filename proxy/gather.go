@@ -85,6 +85,9 @@ func (r *revision) noWorseThan(old *revision) error {
 	if old == nil {
 		return nil
 	}
+	if r.blind() && old.kubelets != nil && !old.blind() {
+		return passingf("the nodes cannot be listed with the new settings: %s", r.kubelets.Report().Error)
+	}
 	for _, h := range [][2]*holder{{r.serving, old.serving}, {r.client, old.client}, {r.signer, old.signer}} {
 		if next, current := h[0], h[1]; next != nil && current != nil && next != current {
 			if err := next.Judge(current.inUse, next.choice.Pair, time.Now()); err != nil {
@@ -93,6 +96,11 @@ func (r *revision) noWorseThan(old *revision) error {
 		}
 	}
 	return nil
+}
+
+// blind reports whether a connect listener has yet to see its nodes. It may start so, but not displace one that has.
+func (r *revision) blind() bool {
+	return r.kubelets != nil && r.config.Kubelets.Watch != nil && r.kubelets.Report().LastRead.IsZero()
 }
 
 // suiteWarnings tells of a key that none of the listed cipher suites can use. TLS 1.3 works with any.

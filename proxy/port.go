@@ -36,10 +36,10 @@ func (s *slot) bindAddress() config.Address {
 }
 
 // route runs an update's last step, and opens or closes the slot's port with it.
-func (p *proxy) route(ctx context.Context, e *session, s *slot, update *xds.Update, l *model.Listener) error {
+func (p *proxy) route(ctx context.Context, e *session, s *slot, update *xds.Update, l *model.Listener, takeOver bool) error {
 	opening := !s.bound && !l.Closed
 	if opening {
-		if err := s.socket.claim(l.Config.ReusePort); err != nil {
+		if err := s.socket.claim(l.Config.ReusePort, takeOver); err != nil {
 			return err
 		}
 	}

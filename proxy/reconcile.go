@@ -105,7 +105,7 @@ func (p *proxy) apply(ctx context.Context, e *session, s *slot, r *revision, clo
 	if r.checker != nil {
 		p.checks.Set(l.Checker(), r.checker)
 	}
-	if err := p.route(ctx, e, s, update, l); err != nil {
+	if err := p.route(ctx, e, s, update, l, r.config.ReusePort && !r.blind()); err != nil {
 		return err
 	}
 

@@ -34,12 +34,12 @@ func newSocket(path, unique string) *socket {
 }
 
 // claim checks that the path may be replaced.
-func (s *socket) claim(takeOver bool) error {
+func (s *socket) claim(shared, takeOver bool) error {
 	if s == nil || s.owned() {
 		return nil
 	}
 	// Only once: after a restart of its Envoy, a copy must not take the socket back from its successor.
-	s.shared, takeOver = takeOver, takeOver && !s.published
+	s.shared, takeOver = shared, takeOver && !s.published
 	if err := os.MkdirAll(filepath.Dir(s.path), 0o700); err != nil {
 		return passingf("make the socket's folder: %w", err)
 	}
@@ -50,6 +50,8 @@ func (s *socket) claim(takeOver bool) error {
 		return passingf("look at the socket's path: %w", err)
 	case info.Mode().Type() != fs.ModeSocket:
 		return passingf("%s exists and is not a socket; remove it or choose another path", s.path)
+	case !takeOver && shared && s.answers():
+		return passingf("%s is served by another copy, which this one cannot replace now", s.path)
 	case !takeOver && s.answers():
 		return passingf("%s is taken by another process; stop that, or set reusePort to take the socket over", s.path)
 	default:

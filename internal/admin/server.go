@@ -15,7 +15,6 @@ import (
 
 	"github.com/go-logr/logr"
 	dto "github.com/prometheus/client_model/go"
-	"golang.org/x/net/netutil"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/klog/v2"
 
@@ -46,9 +45,6 @@ type Server struct {
 	Metrics *Metrics
 }
 
-// mostConnections keeps callers of the admin address from using up the memory and descriptors that the proxy needs.
-const mostConnections = 1024
-
 // Run serves until ctx ends. An admin address that cannot be bound is no reason to stop the traffic, so it is tried again.
 func (s *Server) Run(ctx context.Context) error {
 	if err := os.WriteFile(filepath.Join(s.RunDir, addressFile), []byte(s.Config.Address), 0o600); err != nil {
@@ -69,7 +65,7 @@ func (s *Server) Run(ctx context.Context) error {
 		if public == nil {
 			return nil
 		}
-		return serve(ctx, netutil.LimitListener(public, mostConnections), s.routes())
+		return serve(ctx, public, s.routes())
 	})
 	return group.Wait()
 }
@@ -105,6 +101,7 @@ func serve(ctx context.Context, listener net.Listener, handler http.Handler) err
 		WriteTimeout:      2 * probeTimeout,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    32 << 10,
+		ConnState:         new(crowd).track,
 		ErrorLog:          errorLog(ctx),
 	}
 	failed := make(chan error, 1)

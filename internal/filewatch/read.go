@@ -60,6 +60,8 @@ func readable(path string, info fs.FileInfo) error {
 		return fmt.Errorf("read %s: it is a folder; name a file in it", path)
 	case !info.Mode().IsRegular():
 		return fmt.Errorf("read %s: it is a pipe, socket or device, which cannot be read again when it changes; save it as a file", path)
+	case strandedMount(path, info):
+		return fmt.Errorf("read %s: it has been replaced, but is mounted by itself and so still shows the old file; restart the container, and mount its folder if you can", path)
 	case info.Size() > MaxSize:
 		return tooLarge(path)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/report"
 	"github.com/certshift/certshift/internal/testca"
 	"github.com/certshift/certshift/test/internal/harness"
 	"github.com/certshift/certshift/test/internal/traffic"
@@ -71,7 +72,18 @@ func TestConnectionsLeftOnAnOldAddressGainNothingAndEscapeNothing(t *testing.T) 
 		p.Listener().Address = config.Address(harness.Port(t))
 		p.Listener().TLS.ClientAuth = &config.ClientAuth{CA: bundles(p.File("ca.crt", p.CA.PEM()))}
 		p.Apply()
+		p.Listener().Name = "renamed"
+		p.Apply()
 		lastRequest(t, conns, http.StatusUnauthorized)
+	})
+	t.Run("one more CA", func(t *testing.T) {
+		t.Parallel()
+		p, ca := guarded(t, config.Require)
+		p.Start()
+		conns, auth := usedConnections(t, p.As(ca.Issue("caller"))), p.Listener().TLS.ClientAuth
+		p.Listener().Address, auth.CA = config.Address(harness.Port(t)), append(auth.CA, bundles(p.File("more.crt", p.CA.PEM()))...)
+		p.Apply()
+		lastRequest(t, conns, http.StatusOK)
 	})
 }
 
@@ -119,6 +131,19 @@ func TestNoEditLetsAWorseCertificateWin(t *testing.T) {
 			check(t, harness.Serves(target, p.Serving))
 		})
 	}
+}
+
+func TestAnEditThatLosesSightOfTheNodesStaysPending(t *testing.T) {
+	t.Parallel()
+	e := newEgress(t)
+	kubelet := e.kubelet("127.0.0.1")
+	egressWatch(e, egressNode("first", "127.0.0.1"))
+	e.Start()
+	e.Eventually(func() error { return e.reaches("127.0.0.1", kubelet) })
+	e.Listener().Kubelets.Watch.Server = "https://" + harness.Port(t)
+	e.WriteConfig()
+	e.WaitStatus("the edit is held", func(s report.Status) bool { return strings.Contains(s.Listeners[0].Pending, "cannot be listed") })
+	check(t, e.reaches("127.0.0.1", kubelet))
 }
 
 func TestAMoveThatWouldRefuseCallersIsRefused(t *testing.T) {

@@ -1,12 +1,15 @@
 package blackbox
 
 import (
+	"errors"
+	"io"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -36,6 +39,25 @@ func TestRunningOutOfDescriptorsCutsNoStream(t *testing.T) {
 	p.WaitReady()
 	check(t, harness.Serves(p.Target(), p.Rotate()))
 	check(t, streams.Check())
+}
+
+func TestHeldConnectionsToTheAdminPortLockOutNoProbe(t *testing.T) {
+	t.Parallel()
+	p := harness.Start(t)
+	var held []net.Conn
+	for range 1100 {
+		conn, err := net.Dial("tcp", string(p.Config.Admin.Address))
+		check(t, err)
+		defer conn.Close()
+		_, err = conn.Write([]byte("GET /livez HTTP/1.1\r\nHost: admin\r\n\r\n"))
+		check(t, err)
+		held = append(held, conn)
+	}
+	check(t, p.Ready())
+	check(t, held[0].SetReadDeadline(time.Now().Add(time.Minute)))
+	if _, err := io.ReadAll(held[0]); errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Error("the oldest connection was kept")
+	}
 }
 
 func TestItRecoversWhenItsPrivateFolderOrItsSocketIsDeleted(t *testing.T) {

@@ -73,7 +73,7 @@ func (d *decoder) decodeEntry(c *contents, where string, der []byte, marked bool
 	}
 	cert, err := x509.ParseCertificate(element)
 	if err != nil {
-		crl, crlErr := x509.ParseRevocationList(element)
+		crl, crlErr := x509.ParseRevocationList(asVersion2(element))
 		if crlErr != nil {
 			return brief(err)
 		}
@@ -92,6 +92,26 @@ func (d *decoder) decodeEntry(c *contents, where string, der []byte, marked bool
 	}
 	c.addCertificate(where, cert)
 	return nil
+}
+
+// asVersion2 gives a version 1 CRL, as `openssl ca` writes by default, the version field without which Go does not read
+// it. That breaks its signature, which nothing checks. Anything else is returned as it is.
+func asVersion2(der []byte) []byte {
+	input := cryptobyte.String(der)
+	var list, signed cryptobyte.String
+	if !input.ReadASN1(&list, tag.SEQUENCE) || !list.ReadASN1(&signed, tag.SEQUENCE) || !signed.PeekASN1Tag(tag.SEQUENCE) {
+		return der
+	}
+	var out cryptobyte.Builder
+	out.AddASN1(tag.SEQUENCE, func(b *cryptobyte.Builder) {
+		b.AddASN1(tag.SEQUENCE, func(b *cryptobyte.Builder) {
+			b.AddASN1Int64(1)
+			b.AddBytes(signed)
+		})
+		b.AddBytes(list)
+	})
+	upgraded, _ := out.Bytes() // Nil, and so unreadable, only past 4 GiB.
+	return upgraded
 }
 
 // brief keeps the fixed words of an x509 error, and not the input that some of them quote.

@@ -285,6 +285,7 @@ func TestWhatEnvoyOrPeersWouldRefuse(t *testing.T) {
 		"^wrong_usage.*not for server":    ca.Issue("x", testca.Usage(x509.ExtKeyUsageClientAuth)),
 		"^wrong_usage.*from a CA that":    ca.Intermediate("i", testca.Usage(x509.ExtKeyUsageClientAuth)).Issue("x"),
 		"^wrong_usage.*CA's own":          ca.Pair,
+		"^wrong_usage.*names no server":   testca.New("CA", func(c *x509.Certificate) { c.KeyUsage |= x509.KeyUsageDigitalSignature }).Pair,
 		"^any$":                           ca.Issue("any", testca.Usage(x509.ExtKeyUsageAny)),
 		"^unmarked$":                      ca.Issue("unmarked", testca.Usage()),
 	} {

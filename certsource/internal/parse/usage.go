@@ -37,6 +37,10 @@ func wrongUsage(chain []*x509.Certificate, role report.Role) string {
 	if leaf.KeyUsage != 0 && leaf.KeyUsage&^(x509.KeyUsageCertSign|x509.KeyUsageCRLSign) == 0 {
 		return "is a CA's own certificate, and only for signing others; write the leaf and its key"
 	}
+	// A self-signed certificate from `openssl req` is a CA too, but states no key usage.
+	if role == report.Serving && leaf.IsCA && leaf.KeyUsage&x509.KeyUsageCertSign != 0 && len(pki.Names(leaf)) == 0 {
+		return "is a CA's own certificate, and names no server; write the leaf and its key"
+	}
 	usage, name := x509.ExtKeyUsageServerAuth, "server auth"
 	if role == report.Client {
 		usage, name = x509.ExtKeyUsageClientAuth, "client auth"
