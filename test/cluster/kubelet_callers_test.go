@@ -164,3 +164,14 @@ func frontFollowsTheClientCAFile(t *testing.T) {
 	lab.Eventually(t, "the new CA to be dropped", func() error { return kubeletAnswers(caller, 401) })
 	others.finish(t, "calls under the cluster's CA")
 }
+
+func frontTakesANewNodeCA(t *testing.T, pod streamPod) {
+	old := frontNodeCA(t)
+	lab.Must(t, os.Remove("/var/lib/certshift/identity/ca.key"))
+	lab.Must(t, holdsText(runNode(t, "setup"), "make the node's CA", "No restart is needed"))
+	if frontNodeCA(t).ID() == old.ID() {
+		t.Fatal("the CA is the old one")
+	}
+	awaitFrontChecked(t)
+	lab.Eventually(t, "a caller from before to get through", pod.logs)
+}

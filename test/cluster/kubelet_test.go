@@ -33,6 +33,7 @@ func TestKubeletFront(t *testing.T) {
 
 	t.Run("every caller keeps its rights", func(t *testing.T) { frontKeepsEachCallersRights(t, calls) })
 	t.Run("client CA changes", frontFollowsTheClientCAFile)
+	t.Run("node CA changes", func(t *testing.T) { frontTakesANewNodeCA(t, pod) })
 
 	f.rotate(t)
 	t.Cleanup(func() { cluster.RestartAPIServer(t) })
