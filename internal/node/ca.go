@@ -9,7 +9,6 @@ import (
 	"crypto/x509/pkix"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -86,7 +85,7 @@ func (n Node) leakedCA(k kubelet) error {
 
 // apiServerCAFiles returns kubeadm's file, and those that an API server on this node is given.
 func (n Node) apiServerCAFiles() []string {
-	files := []string{"/etc/kubernetes/pki/ca.crt"}
+	files := []string{kubeadmCAFile}
 	var pod struct {
 		Spec struct {
 			Containers []struct{ Command, Args []string }
@@ -99,12 +98,4 @@ func (n Node) apiServerCAFiles() []string {
 		files = append(files, flag(args, "client-ca-file"), flag(args, "requestheader-client-ca-file"))
 	}
 	return files
-}
-
-// keyExposed reports whether anyone but its owner can read or replace the CA's key.
-func (n Node) keyExposed() bool {
-	return slices.ContainsFunc([]string{n.identityDir(), n.caKeyFile()}, func(path string) bool {
-		info, err := os.Stat(n.path(path))
-		return err == nil && info.Mode().Perm()&0o077 != 0
-	})
 }

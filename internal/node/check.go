@@ -63,7 +63,7 @@ func (n Node) Check(ctx context.Context, out io.Writer) error {
 }
 
 func (s survey) checkCA(unusable error) error {
-	switch err := cmp.Or(s.foreignCA(), s.leakedCA(s.kubelet)); {
+	switch err := cmp.Or(s.unsafeFolder(), s.foreignCA(), s.leakedCA(s.kubelet)); {
 	case err != nil:
 		return err
 	case errors.Is(unusable, errBrokenCA):
@@ -72,8 +72,8 @@ func (s survey) checkCA(unusable error) error {
 		return unusable
 	case s.copied(s.record):
 		return errors.New("the node's CA was copied from another machine; " + runSetup + " for one of its own")
-	case s.keyExposed():
-		return fmt.Errorf("%s is open to other users; delete it and %s", s.caKeyFile(), runSetup)
+	case s.caExposed():
+		return fmt.Errorf("the CA in %s is open to other users; %s for a new one", s.identityDir(), runSetup)
 	case !s.exists(s.stateDir()):
 		return fmt.Errorf("%s is missing, so the front's pod cannot start; %s", s.stateDir(), runSetup)
 	}

@@ -32,6 +32,7 @@ func TestCheckNamesEachFault(t *testing.T) {
 	for want, spoil := range map[string]func(*disk){
 		"missing or not a pair": func(d *disk) { d.write(caKeyFile, string(other.KeyPEM())) },
 		"open to other users":   func(d *disk) { d.must(os.Chmod(d.path(caKeyFile), 0o644)) },
+		"others can write to":   func(d *disk) { d.must(os.Chmod(d.path(DefaultDir), 0o777)) },
 		"another machine":       func(d *disk) { d.write("/etc/machine-id", "two") },
 		"pod cannot start":      func(d *disk) { d.must(os.Remove(d.path(DefaultDir + "/state"))) },
 		`is in "/pki/all.crt"`: func(d *disk) {

@@ -11,6 +11,8 @@ import (
 const (
 	loopback    = "127.0.0.1"
 	defaultPort = 10250
+	// kubeadmCAFile is also the chart's default client CA.
+	kubeadmCAFile = "/etc/kubernetes/pki/ca.crt"
 )
 
 // kubelet is the part of the kubelet's own configuration that bears on the front, as it is without Setup's flags.
@@ -83,8 +85,15 @@ func (k kubelet) wildcard() bool {
 	return k.Address == "" || k.Address == "0.0.0.0" || k.Address == "::"
 }
 
+// usualCA reports whether the kubelet trusts what a front with the chart's defaults does.
+func (k kubelet) usualCA() bool { return k.Authentication.X509.ClientCAFile == kubeadmCAFile }
+
 // cautions are the kubelet's settings that the front does not take over by itself.
 func (k kubelet) cautions() (found []string) {
+	if k.joined && !k.usualCA() {
+		found = append(found, fmt.Sprintf("the kubelet's clientCAFile is %q, not %s; unless the chart's kubelet.clientCA is the same, the front lets in other callers",
+			k.Authentication.X509.ClientCAFile, kubeadmCAFile))
+	}
 	if k.Port != defaultPort {
 		found = append(found, fmt.Sprintf("the kubelet's port is %d; the chart's kubelet.port must be the same", k.Port))
 	}

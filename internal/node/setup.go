@@ -52,7 +52,7 @@ func (n Node) Setup(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(s.unreadable, s.foreignCA(), s.leakedCA(s.kubelet)); err != nil {
+	if err := cmp.Or(s.unreadable, s.unsafeFolder(), s.foreignCA(), s.leakedCA(s.kubelet)); err != nil {
 		return err
 	}
 	p := plan{node: s.Node}
@@ -71,8 +71,27 @@ func (n Node) Setup(ctx context.Context, o Options) error {
 	for _, caution := range s.cautions() {
 		fmt.Fprintln(o.Out, "warning:", caution)
 	}
-	return p.apply(ctx, o, s.kubeletListens() && (changed || !s.kubeletMoved()),
-		"First install the front, and see `certshift node check` pass. Then:")
+	restart := s.kubeletListens() && (changed || !s.kubeletMoved())
+	var doubt error
+	if restart && o.Restart {
+		// The rest goes ahead, since the front cannot start and be asked without it.
+		if doubt = s.sameCallers(ctx); doubt != nil {
+			o.Restart, doubt = false, fmt.Errorf("did not restart the kubelet: %w", doubt)
+		}
+	}
+	return errors.Join(p.apply(ctx, o, restart, "First install the front, and see `certshift node check` pass. Then:"), doubt)
+}
+
+// sameCallers returns an error if the front may trust other callers than the kubelet does.
+func (s survey) sameCallers(ctx context.Context) error {
+	front, err := s.front(ctx)
+	switch {
+	case err == nil:
+		return s.checkTrust(front)
+	case errors.Is(err, errNoFront) && s.kubelet.usualCA():
+		return nil
+	}
+	return fmt.Errorf("its clientCAFile cannot be compared with the front's: %w; run this again once the front is up", err)
 }
 
 func (s survey) cautions() []string {
@@ -101,16 +120,11 @@ func (s survey) planFolder(p *plan) error {
 	if s.record == nil {
 		p.write(s.recordFile(), string(fresh)+"\n")
 	}
-	if broken != nil || s.copied(s.record) {
+	if broken != nil || s.copied(s.record) || s.caExposed() {
 		p.add("make the node's CA in "+s.identityDir(), s.writeCA)
 	}
 	if s.record != nil {
 		p.write(s.recordFile(), string(fresh)+"\n")
-	}
-	if s.keyExposed() {
-		p.add("close "+s.identityDir()+" to all but its owner", func() error {
-			return errors.Join(os.Chmod(s.path(s.identityDir()), 0o700), os.Chmod(s.path(s.caKeyFile()), 0o600))
-		})
 	}
 	return nil
 }
@@ -127,6 +141,9 @@ func (n Node) writeCA() error {
 		return err
 	}
 	if err := os.MkdirAll(n.path(n.identityDir()), 0o700); err != nil {
+		return err
+	}
+	if err := os.Chmod(n.path(n.identityDir()), 0o700); err != nil {
 		return err
 	}
 	if err := atomicfile.Write(n.path(n.caKeyFile()), ca.KeyPEM(), 0o600); err != nil {

@@ -112,6 +112,7 @@ func TestSetupFindsTheEffectiveExecStart(t *testing.T) {
 func TestSetupWarnsOfSettingsThatTheFrontLacks(t *testing.T) {
 	for want, files := range map[string]map[string]string{
 		"port is 11250":        {"/etc/default/kubelet": "KUBELET_EXTRA_ARGS='--v=2 --port 11250'\n", kubeletConfig: "port: 12250"},
+		`clientCAFile is ""`:   {kubeletConfig: "kind: KubeletConfiguration"},
 		"read-only port 10255": {kubeletConfig: `{"readOnlyPort": 10255}`},
 		`"10.0.0.1" alone`:     {"/var/lib/kubelet/kubeadm-flags.env": `KUBELET_KUBEADM_ARGS="--address=10.0.0.1"`},
 		`serves "/tls/a.crt"`:  {kubeletConfig: "tlsCertFile: /tls/a.crt"},
@@ -150,6 +151,12 @@ func TestSetupRefusesAndChangesNothing(t *testing.T) {
 			d.setup(Options{})
 			d.write(clusterCAFile, string(d.clusterCA.PEM())+d.value(caFile))
 		},
+		"others can write to /var/lib,": func(d *disk) { d.must(os.Chmod(d.path("/var/lib"), 0o777)) },
+		"others can write to /srv,": func(d *disk) {
+			d.write("/srv/other", "")
+			d.must(os.Chmod(d.path("/srv"), 0o777|os.ModeSticky))
+			d.Dir = "/srv"
+		},
 		"has format 2":    func(d *disk) { d.write(DefaultDir+"/node.json", `{"version": 2}`) },
 		"leave out --dir": func(d *disk) { d.setup(Options{}); d.Dir = "/srv/other" },
 		"absolute path":   func(d *disk) { d.Dir = "/srv/a b\nExecStartPre=/bin/false" },
@@ -164,11 +171,13 @@ func TestSetupRefusesAndChangesNothing(t *testing.T) {
 	}
 }
 
-func TestSetupReplacesACAThatIsBrokenOrCopied(t *testing.T) {
+func TestSetupReplacesACAThatIsBrokenCopiedOrExposed(t *testing.T) {
 	for name, spoil := range map[string]func(*disk){
-		"no key":          func(d *disk) { d.must(os.Remove(d.path(caKeyFile))) },
-		"no certificate":  func(d *disk) { d.must(os.Remove(d.path(caFile))) },
-		"another machine": func(d *disk) { d.write("/etc/machine-id", "two") },
+		"no key":            func(d *disk) { d.must(os.Remove(d.path(caKeyFile))) },
+		"a readable key":    func(d *disk) { d.must(os.Chmod(d.path(caKeyFile), 0o640)) },
+		"a writable folder": func(d *disk) { d.must(os.Chmod(d.path(DefaultDir+"/identity"), 0o777)) },
+		"no certificate":    func(d *disk) { d.must(os.Remove(d.path(caFile))) },
+		"another machine":   func(d *disk) { d.write("/etc/machine-id", "two") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := newDisk(t)
@@ -186,16 +195,43 @@ func TestSetupReplacesACAThatIsBrokenOrCopied(t *testing.T) {
 	}
 }
 
+func TestSetupRestartsOnlyForTheSameCallers(t *testing.T) {
+	restart := Options{DryRun: true, Restart: true}
+	refused := func(d *disk, want string) {
+		t.Helper()
+		var out strings.Builder
+		o := restart
+		o.Out = &out
+		requireText(t, fmt.Sprint(d.Setup(t.Context(), o)), "did not restart", want)
+		if strings.Contains(out.String(), "run systemctl restart") {
+			t.Error("it would restart:", &out)
+		}
+	}
+	d := newDisk(t)
+	requireText(t, d.setup(restart), "would run systemctl restart kubelet")
+
+	d.write("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--client-ca-file=/pki/own.crt")
+	d.write("/pki/own.crt", string(testca.New("own").PEM()))
+	refused(d, "cannot be compared")
+	d.startFront(nil)
+	refused(d, `the front trusts "CN=kubernetes"`)
+	d.write("/pki/own.crt", string(d.clusterCA.PEM()))
+	requireText(t, d.setup(restart), "would run systemctl restart kubelet")
+}
+
 func TestFolderOfFormat1StaysInUse(t *testing.T) {
 	d := newDisk(t)
 	d.must(os.CopyFS(d.path(DefaultDir), os.DirFS("testdata/format1")))
 	d.write(migrateKnob, "1")
+	// Git keeps no modes.
+	for path, mode := range map[string]os.FileMode{DefaultDir: 0o755, DefaultDir + "/identity": 0o700, caFile: 0o644, caKeyFile: 0o600} {
+		d.must(os.Chmod(d.path(path), mode))
+	}
 	key := d.value(caKeyFile)
 	d.setup(Options{})
 	if key == "" || d.value(caKeyFile) != key {
 		t.Error("setup replaced the CA")
 	}
-	requireText(t, d.snapshot()[caKeyFile], "-rw------- ")
 	requireText(t, d.remove(Options{}), "tcp_migrate_req to 0")
 }
 
