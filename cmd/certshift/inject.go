@@ -62,6 +62,7 @@ Namespace in the same input has it. Services that would bypass a sidecar are poi
 	flags.StringVarP(&options.Namespace, "namespace", "n", "", "the namespace of the objects that name none")
 	flags.BoolVar(&options.RBAC, "rbac", false, "add the roles that let each sidecar watch its sources and post Events")
 	flags.BoolVar(&options.RBACOnly, "rbac-only", false, "print only those roles, for pods that the injector will inject")
+	flags.StringSliceVar(&options.RBACNamespaces, "rbac-namespace", nil, "another namespace in which those roles may grant access")
 	sidecar.add(cmd)
 	return cmd
 }

@@ -30,6 +30,7 @@ func subcommands() []*cobra.Command {
 		newInjectCommand(),
 		newInjectorCommand(),
 		newRedirectCommand(),
+		newSidecarCommand(),
 		newAPIServerCommand(),
 		newCheckCommand(),
 		newStatusCommand(),

@@ -1,6 +1,7 @@
 package inject
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -13,6 +14,8 @@ import (
 
 // sidePort matches the names of ports that are there for operators, not for callers.
 var sidePort = regexp.MustCompile(`metric|prom|health|probe|live|ready|readi|pprof|profil|debug|monitor`)
+
+var tlsPort = regexp.MustCompile(`https|tls|webhook|admission`)
 
 // app is the port that the sidecar stands in front of.
 type app struct {
@@ -50,7 +53,7 @@ func findApp(pod *Pod, s settings) (*app, error) {
 		return chosenApp(pod, s, declared)
 	}
 	likely := slices.DeleteFunc(slices.Clone(declared), func(a *app) bool {
-		return sidePort.MatchString(a.name) || s.upstreamTLS && s.configMap == "" && probedInPlain(&pod.Spec.Containers[a.container], a)
+		return sidePort.MatchString(a.name) || s.upstreamTLS && s.configMap == "" && probed(pod, a, corev1.URISchemeHTTP)
 	})
 	switch {
 	case len(likely) == 1:
@@ -83,9 +86,15 @@ func chosenApp(pod *Pod, s settings, declared []*app) (*app, error) {
 	return &app{container: max(server, 0), port: want.IntVal}, nil
 }
 
-func probedInPlain(c *corev1.Container, a *app) bool {
+// servesTLS keeps a namespace's label from breaking, say, a database whose one Secret is its password.
+func servesTLS(pod *Pod, a *app) bool {
+	return tlsPort.MatchString(a.name) || slices.Contains([]int32{443, 8443, 9443, 10250}, a.port) || probed(pod, a, corev1.URISchemeHTTPS)
+}
+
+func probed(pod *Pod, a *app, scheme corev1.URIScheme) bool {
+	c := &pod.Spec.Containers[a.container]
 	return slices.ContainsFunc([]*corev1.Probe{c.StartupProbe, c.LivenessProbe, c.ReadinessProbe}, func(p *corev1.Probe) bool {
-		return p != nil && p.HTTPGet != nil && p.HTTPGet.Scheme != corev1.URISchemeHTTPS && a.is(p.HTTPGet.Port)
+		return p != nil && p.HTTPGet != nil && cmp.Or(p.HTTPGet.Scheme, corev1.URISchemeHTTP) == scheme && a.is(p.HTTPGet.Port)
 	})
 }
 

@@ -3,7 +3,6 @@
 package inject
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -53,6 +52,10 @@ func (o Options) Plan(pod *Pod) (*Plan, error) {
 		return nil, err
 	}
 
+	if !pod.Asked() && !servesTLS(pod, app) {
+		return nil, fmt.Errorf("nothing shows that port %s serves TLS; if it does, put the label on the pod itself", app)
+	}
+
 	side := sidecar{options: o, settings: s, pod: pod, portName: defaultPortName}
 	if app != nil {
 		side.appPort = app.port
@@ -84,9 +87,6 @@ func (p *Plan) add(side sidecar) {
 	p.ops = append(p.ops, insert("/spec/imagePullSecrets", len(spec.ImagePullSecrets), len(spec.ImagePullSecrets), pullSecrets)...)
 
 	p.annotations[injectedAnnotation] = fingerprint(p.pod.Annotations)
-	if side.settings.configMap == "" {
-		p.annotations[generatedAnnotation] = string(encode(side.config()))
-	}
 }
 
 // obstacles returns what in the pod rules a sidecar out.
@@ -137,11 +137,6 @@ func (p *Plan) warnf(format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); !slices.Contains(p.Warnings, text) {
 		p.Warnings = append(p.Warnings, text)
 	}
-}
-
-// GeneratedConfig returns the configuration that this injection or an earlier one wrote for the sidecar, if any.
-func (p *Plan) GeneratedConfig() string {
-	return cmp.Or(p.annotations[generatedAnnotation], p.pod.Annotations[generatedAnnotation])
 }
 
 // OneLine returns all the reasons for a refusal on one line, as an admission response needs them.

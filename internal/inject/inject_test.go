@@ -55,7 +55,7 @@ func injected(t *testing.T, annotations, spec string) *Pod {
 // listener returns what the sidecar will read.
 func listener(t *testing.T, pod *Pod) config.Listener {
 	t.Helper()
-	c, err := config.Parse([]byte(pod.Annotations[generatedAnnotation]), ConfigDir, func(string) (string, bool) { return "", false })
+	c, err := config.Parse([]byte(strings.TrimPrefix(pod.Spec.InitContainers[0].Args[1], "--config-text=")), ConfigDir, func(string) (string, bool) { return "", false })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -106,6 +106,7 @@ func TestAPodThatCannotBeInjectedIsToldWhy(t *testing.T) {
 		{`~/redirect: "true"`, plain + ", hostNetwork: true", "the node's own firewall"},
 		{"~/redirect: maybe", plain, `neither "true" nor "false"`},
 		{`~/linger-seconds: 5s`, plain, "not a number of seconds"},
+		{`"~/any text": a`, plain, "not an annotation's name"},
 		{"~/secrets: tls", plain, "no such setting"},
 		{`~/inject: "true"`, plain, "move it to metadata.labels"},
 		{"~/trusted-by: hook", plain, "none of mutatingWebhook/NAME"},

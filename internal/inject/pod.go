@@ -9,6 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	kubejson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/certshift/certshift/internal/config"
 )
 
 // Pod is a pod, or a workload's template for one.
@@ -115,6 +117,20 @@ func (p *Pod) Asked() bool {
 
 // ConfigMap returns the name of the ConfigMap that holds the sidecar's configuration under ConfigKey, if there is one.
 func (p *Pod) ConfigMap() string { return strings.TrimSpace(p.Annotations[configAnnotation]) }
+
+// Sources returns the Secret that the sidecar mounts, if any, and the bundles of trusted-by. They come from the
+// settings alone, so what a manifest's author writes into a sidecar of their own earns no rights.
+func (p *Pod) Sources() (secret string, trustedBy []config.Bundle, err error) {
+	if _, ours := p.Annotations[injectedAnnotation]; p.Injected() && !ours {
+		return "", nil, errors.New("its sidecar was not made by injection; write the Role by hand")
+	}
+	s, err := readSettings(p)
+	if err != nil {
+		return "", nil, err
+	}
+	secret, err = findSecret(p, s)
+	return secret, s.trustedBy, err
+}
 
 // LacksPort reports whether the pod serves some port, or runs for good, and has no port of this name.
 func (p *Pod) LacksPort(name string) bool {

@@ -30,9 +30,8 @@ const (
 	lingerAnnotation      = prefix + "linger-seconds"
 
 	// Written by injection.
-	injectedAnnotation  = prefix + "injected"
-	generatedAnnotation = prefix + "generated-config"
-	warningsAnnotation  = prefix + "warnings"
+	injectedAnnotation = prefix + "injected"
+	warningsAnnotation = prefix + "warnings"
 
 	defaultListenPort = 15443
 	defaultAdminPort  = 15090
@@ -62,14 +61,16 @@ func readSettings(pod *Pod) (settings, error) {
 	s := settings{listenPort: defaultListenPort, adminPort: defaultAdminPort, upstreamTLS: true}
 	var errs []error
 	if value, ok := pod.Labels[Label]; ok && value != "true" {
-		errs = append(errs, fmt.Errorf(`the label %s is %q; write "true" or "false"`, Label, value))
+		errs = append(errs, fmt.Errorf(`the label %s is %.80q; write "true" or "false"`, Label, value))
 	}
 	for _, name := range sortedKeys(pod.Annotations) {
 		value := strings.TrimSpace(pod.Annotations[name])
 		if !strings.HasPrefix(name, prefix) || value == "" {
 			continue
 		}
-		if err := s.set(name, value); err != nil {
+		if len(validation.IsQualifiedName(name)) > 0 {
+			errs = append(errs, fmt.Errorf("%.80q is not an annotation's name", name))
+		} else if err := s.set(name, value); err != nil {
 			errs = append(errs, fmt.Errorf("annotation %s: %w", name, err))
 		}
 	}
@@ -108,7 +109,7 @@ func (s *settings) set(name, value string) (err error) {
 			return fmt.Errorf("%.80q is not a number of seconds from 0 to %d", value, maxLinger)
 		}
 		s.linger = &seconds
-	case injectedAnnotation, generatedAnnotation, warningsAnnotation:
+	case injectedAnnotation, warningsAnnotation:
 	case Label:
 		err = errors.New("this is a label; move it to metadata.labels")
 	default:

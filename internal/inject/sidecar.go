@@ -23,7 +23,7 @@ const (
 	stateVolume  = "certshift-state"
 	tmpVolume    = "certshift-tmp"
 
-	// ConfigDir is where the sidecar finds its configuration.
+	// ConfigDir is where the sidecar finds a configuration from a ConfigMap.
 	ConfigDir = "/etc/certshift/config"
 	// ConfigKey is the name of the file there, and so of the key in a ConfigMap.
 	ConfigKey = "config.yaml"
@@ -107,8 +107,13 @@ func (s sidecar) proxy() corev1.Container {
 	if s.pod.Spec.HostNetwork {
 		adminHost = "127.0.0.1" // the kubelet reaches it there, and the node's neighbours do not
 	}
-	c := s.container(containerName, "run", "--config="+path.Join(ConfigDir, ConfigKey),
-		fmt.Sprintf("--admin=%s:%d", adminHost, s.settings.adminPort), "--state-dir="+path.Join(stateDir, "state"))
+	// In an argument and not an annotation, which whoever may patch a pod's status could change under the sidecar.
+	c := s.container(containerName, "sidecar", "--config-text="+string(encode(s.config())))
+	if s.settings.configMap != "" {
+		c.Args = []string{"run", "--config=" + path.Join(ConfigDir, ConfigKey)}
+		c.VolumeMounts = []corev1.VolumeMount{{Name: configVolume, MountPath: ConfigDir, ReadOnly: true}}
+	}
+	c.Args = append(c.Args, fmt.Sprintf("--admin=%s:%d", adminHost, s.settings.adminPort), "--state-dir="+path.Join(stateDir, "state"))
 	if s.appLingers > 1 {
 		c.Args = append(c.Args, fmt.Sprintf("--stop-after-drain=%ds", s.appLingers-min(closeAhead, s.appLingers/2)))
 	}
@@ -125,9 +130,7 @@ func (s sidecar) proxy() corev1.Container {
 		fieldVariable("CERTSHIFT_POD_NAME", "metadata.name"), fieldVariable("CERTSHIFT_POD_NAMESPACE", "metadata.namespace"),
 		fieldVariable("CERTSHIFT_POD_UID", "metadata.uid"), fieldVariable("CERTSHIFT_POD_IP", "status.podIP"),
 	}
-	c.VolumeMounts = []corev1.VolumeMount{
-		{Name: configVolume, MountPath: ConfigDir, ReadOnly: true}, {Name: stateVolume, MountPath: stateDir}, {Name: tmpVolume, MountPath: "/tmp"},
-	}
+	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: stateVolume, MountPath: stateDir}, corev1.VolumeMount{Name: tmpVolume, MountPath: "/tmp"})
 	if s.settings.secret != "" {
 		c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: secretVolume, MountPath: secretDir, ReadOnly: true})
 	}
@@ -146,15 +149,13 @@ func fieldVariable(name, field string) corev1.EnvVar {
 }
 
 func (s sidecar) volumes() []corev1.Volume {
-	configSource := corev1.VolumeSource{DownwardAPI: &corev1.DownwardAPIVolumeSource{Items: []corev1.DownwardAPIVolumeFile{{
-		Path: ConfigKey, FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations['" + generatedAnnotation + "']"},
-	}}}}
-	if name := s.settings.configMap; name != "" {
-		configSource = corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}
-	}
 	// In memory, so that no key reaches the node's disk.
 	memory := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory, SizeLimit: new(resource.MustParse("16Mi"))}}
-	volumes := []corev1.Volume{{Name: configVolume, VolumeSource: configSource}, {Name: stateVolume, VolumeSource: memory}, {Name: tmpVolume, VolumeSource: memory}}
+	volumes := []corev1.Volume{{Name: stateVolume, VolumeSource: memory}, {Name: tmpVolume, VolumeSource: memory}}
+	if name := s.settings.configMap; name != "" {
+		source := &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}
+		volumes = append(volumes, corev1.Volume{Name: configVolume, VolumeSource: corev1.VolumeSource{ConfigMap: source}})
+	}
 	if name := s.settings.secret; name != "" {
 		// Not the app's volume, which may hide keys or files from our user. Optional, for an app that creates the Secret.
 		source := &corev1.SecretVolumeSource{SecretName: name, Optional: new(true)}

@@ -20,6 +20,8 @@ import (
 const (
 	// maxReview holds an object and its old copy, each at the API server's limit of 3 MiB.
 	maxReview = 7 << 20
+	// largeReview is the size above which reviews take turns, since a few at once would exhaust the memory.
+	largeReview = 256 << 10
 	// lookupTimeout keeps a slow API from failing a pod over what is only advice.
 	lookupTimeout = 3 * time.Second
 )
@@ -48,9 +50,18 @@ type admitter struct {
 	sidecar inject.Options
 	cluster cluster
 	mode    mode
+	large   chan struct{} // held while a large review is in memory
 }
 
 func (a admitter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.ContentLength < 0 || r.ContentLength > largeReview {
+		select {
+		case a.large <- struct{}{}:
+			defer func() { <-a.large }()
+		case <-r.Context().Done():
+			return
+		}
+	}
 	var review admissionv1.AdmissionReview
 	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxReview)).Decode(&review); err != nil || review.Request == nil {
 		http.Error(w, fmt.Sprintf("the body must be an AdmissionReview with a request, of at most %d MiB", maxReview>>20), http.StatusBadRequest)

@@ -89,9 +89,9 @@ func (s *server) isLeaving() bool {
 }
 
 func (s *server) admissions() http.Handler {
-	mux := http.NewServeMux()
+	mux, large := http.NewServeMux(), make(chan struct{}, 1)
 	for _, m := range []mode{strict, lenient, advise} {
-		mux.Handle("POST "+string(m), admitter{s.sidecar, s.cluster, m})
+		mux.Handle("POST "+string(m), admitter{s.sidecar, s.cluster, m, large})
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// Closing an idle connection would race with the API server's next call, which it does not retry.

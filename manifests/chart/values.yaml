@@ -19,6 +19,8 @@ injector:
   hostNetwork: false
   adminPort: 15090
   timeoutSeconds: 10
+  # The API servers, as NetworkPolicy peers: [{ipBlock: {cidr: 192.0.2.0/28}}]. If empty, any pod can call the injector.
+  allowFrom: []
   # Here a pod needs the label itself, and starts without a sidecar rather than wait for the injector.
   failOpenNamespaces: [kube-system]
   # Match expressions that narrow the namespaces that it looks at.

@@ -92,7 +92,7 @@ func BenchmarkSidecarFootprint(b *testing.B) {
 
 type sidecarFootprint struct{ ticks, privateKiB, residentKiB float64 }
 
-// sidecarUsage adds up the processes that see the pod's configuration. A tick is 10 ms.
+// sidecarUsage adds up the processes that see the files of the pod's sidecar. A tick is 10 ms.
 func sidecarUsage(t testing.TB, pod corev1.Pod) (sum sidecarFootprint) {
 	dirs, _ := filepath.Glob("/proc/[0-9]*")
 	read := func(dir, name string) string {
@@ -106,7 +106,7 @@ func sidecarUsage(t testing.TB, pod corev1.Pod) (sum sidecarFootprint) {
 		return value
 	}
 	for _, dir := range dirs {
-		if read(dir, "root/etc/certshift/config/config.yaml") == pod.Annotations["certshift.io/generated-config"] {
+		if strings.TrimSpace(read(dir, "root/etc/hostname")) == pod.Name && read(dir, "root/etc/certshift/tls/tls.crt") != "" {
 			stat, status := read(dir, "stat"), read(dir, "status")
 			sum.ticks += number(stat, ") ", 11) + number(stat, ") ", 12)
 			sum.privateKiB += number(status, "RssAnon:", 0)

@@ -24,6 +24,8 @@ type Options struct {
 	Namespace string
 	// RBAC adds what lets each sidecar watch its sources and post Events. RBACOnly writes nothing else.
 	RBAC, RBACOnly bool
+	// RBACNamespaces are those, besides a pod's own, in which it may be granted anything. Its author chooses its sources.
+	RBACNamespaces []string
 }
 
 // workload is an object that makes pods.

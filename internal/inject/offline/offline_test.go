@@ -57,7 +57,7 @@ func TestGolden(t *testing.T) {
 	for _, name := range []string{"chart", "redirect"} {
 		t.Run(name, func(t *testing.T) {
 			o, base := options(), filepath.Join("testdata", name)
-			o.RBAC = true
+			o.RBAC, o.RBACNamespaces = true, []string{"trust"}
 			output, warnings := mustInject(t, read(t, base+".in.yaml"), o)
 			golden(t, base+".out.yaml", output)
 			golden(t, base+".warnings.txt", warnings+"\n")
@@ -164,6 +164,7 @@ func TestWhatIsLeftAlone(t *testing.T) {
 		"another namespace": {labelled + strings.Replace(unlabelled, `"name":"a"`, `"name":"a","namespace":"other"`, 1), "nothing was injected"},
 		"invalid workload":  {strings.Replace(unlabelled, "9443", `"${PORT}"`, 1), "nothing was injected"},
 		"misplaced label":   {strings.Replace(unlabelled, `"name":"a"`, `"name":"a","labels":{"certshift.io/inject":"true"}`, 1), "move it to the pod template"},
+		"database":          {labelled + strings.Replace(unlabelled, "9443", "5432", 1), "nothing shows that port 5432 serves TLS"},
 		"unfit neighbour":   {labelled + `{"kind":"Pod","spec":{"containers":[{"name":"tool"}]}}`, "not injected: the pod declares no TCP port"},
 	} {
 		if output, warnings := mustInject(t, test.input, options()); output != test.input || !strings.Contains(warnings, test.warning) {
@@ -192,6 +193,17 @@ func TestServiceIsRewrittenOnlyIfItKeepsItsPods(t *testing.T) {
 	}
 }
 
+func TestAnEditedSidecarEarnsNoRights(t *testing.T) {
+	o := options()
+	injected, _ := mustInject(t, deploy, o)
+	o.RBACOnly = true
+	want, _ := mustInject(t, deploy, o)
+	edited := strings.Replace(injected, `\"name\":\"tls\"`, `\"name\":\"other\",\"namespace\":\"kube-system\"`, 1)
+	if got, _ := mustInject(t, edited, o); edited == injected || got != want {
+		t.Errorf("got\n%s\nfor\n%s", got, edited)
+	}
+}
+
 type endless struct{}
 
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
@@ -204,6 +216,8 @@ func TestBadInputIsRefusedWithItsPlace(t *testing.T) {
 		"put quotes around":                    strings.NewReader(strings.Replace(deploy, `"true"`, "true", 1)),
 		"pass --namespace":                     strings.NewReader(trusted),
 		`no ConfigMap "a" with the key config`: strings.NewReader(strings.Replace(deploy, `"labels"`, `"annotations":{"certshift.io/config":"a"},"labels"`, 1)),
+		"pass --rbac-namespace trust":          strings.NewReader(read(t, "testdata/redirect.in.yaml")),
+		"not made by injection":                strings.NewReader(strings.Replace(deploy, `"name":"app"`, `"name":"certshift"`, 1)),
 		"nests Lists":                          strings.NewReader(strings.Repeat(`{"kind":"List","items":[`, 20) + strings.Repeat("]}", 20)),
 		"larger than 64 MiB":                   endless{},
 	} {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -76,30 +77,34 @@ func needsOf(c *config.Config, home string) needs {
 // ownNamespace stands in for $CERTSHIFT_POD_NAMESPACE, which may not be known yet.
 const ownNamespace = "certshift-own-namespace"
 
-// sidecarConfig returns the configuration that the workload's sidecar will read.
-func (r *run) sidecarConfig(w *workload) (*config.Config, error) {
-	text := w.plan.GeneratedConfig()
-	if name := w.pod.ConfigMap(); name != "" {
-		configMaps, sources := decode[corev1.ConfigMap](r.byKind["ConfigMap"])
-		for _, m := range near(w, configMaps, sources) {
-			if m.Name == name {
-				text = m.Data[inject.ConfigKey]
-			}
-		}
-		if text == "" {
-			return nil, fmt.Errorf("the input has no ConfigMap %q with the key %s; add it", name, inject.ConfigKey)
+// sidecarConfig returns the sources that the workload's sidecar will read, and the Secret that it mounts.
+func (r *run) sidecarConfig(w *workload) (c *config.Config, mounted string, err error) {
+	mounted, trustedBy, err := w.pod.Sources()
+	if err != nil {
+		return nil, "", err
+	}
+	name, text := w.pod.ConfigMap(), ""
+	if name == "" {
+		tls := &config.ServerTLS{Certificate: config.Certificate{Secret: &config.SecretPair{Name: mounted}}, TrustedBy: trustedBy}
+		return &config.Config{Listeners: []config.Listener{{TLS: tls}}}, mounted, nil
+	}
+	configMaps, sources := decode[corev1.ConfigMap](r.byKind["ConfigMap"])
+	for _, m := range near(w, configMaps, sources) {
+		if m.Name == name {
+			text = m.Data[inject.ConfigKey]
 		}
 	}
 	if text == "" {
-		return nil, errors.New("its sidecar was not made by injection; write the Role by hand")
+		return nil, "", fmt.Errorf("the input has no ConfigMap %q with the key %s; add it", name, inject.ConfigKey)
 	}
 	variables := map[string]string{
 		"CERTSHIFT_POD_NAMESPACE": ownNamespace, "CERTSHIFT_POD_NAME": w.name, "CERTSHIFT_POD_UID": "uid", "CERTSHIFT_POD_IP": "127.0.0.1",
 	}
-	return config.Parse([]byte(text), inject.ConfigDir, func(name string) (string, bool) {
+	c, err = config.Parse([]byte(text), inject.ConfigDir, func(name string) (string, bool) {
 		value, ok := variables[name]
 		return value, ok
 	})
+	return c, mounted, err
 }
 
 // grants returns the roles and bindings that the input does not hold yet.
@@ -116,7 +121,7 @@ func (r *run) grants() ([]json.RawMessage, error) {
 }
 
 func (r *run) grant(w *workload) ([]json.RawMessage, error) {
-	c, err := r.sidecarConfig(w)
+	c, mounted, err := r.sidecarConfig(w)
 	if err != nil {
 		return nil, err
 	}
@@ -130,6 +135,14 @@ func (r *run) grant(w *workload) ([]json.RawMessage, error) {
 	n := needsOf(c, w.home)
 	var objects []json.RawMessage
 	for _, scope := range slices.Sorted(maps.Keys(n)) {
+		if scope != "" && scope != clusterScope && !slices.Contains(r.RBACNamespaces, scope) {
+			return nil, fmt.Errorf("its configuration reads %v in namespace %q; if it may, pass --rbac-namespace %[2]s", n[scope], scope)
+		}
+		for _, secret := range n[scope]["secrets"] {
+			if scope != "" || secret != mounted {
+				r.warnf(w.object, "the pod's service account may now read all of Secret %q, which the sidecar does not mount; prefer a ConfigMap for a CA", path.Join(scope, secret))
+			}
+		}
 		kind, meta := "Role", metav1.ObjectMeta{Name: "certshift:" + strings.ToLower(w.kind) + ":" + w.name, Namespace: w.home}
 		if scope != "" {
 			if w.home == "" {

@@ -93,7 +93,7 @@ func certificate() tls.Certificate {
 func issue() tls.Certificate {
 	const account = "/var/run/secrets/kubernetes.io/serviceaccount/"
 	namespace := string(must(os.ReadFile(account + "namespace")))
-	ca := testca.New("webhookapp")
+	ca := testca.New("webhookapp", func(c *x509.Certificate) { c.KeyUsage |= x509.KeyUsageDigitalSignature })
 	pair := ca.Issue(*name, testca.Names(*name+"."+namespace+".svc"))
 	data := map[string][]byte{"ca.crt": ca.PEM(), "ca.key": ca.KeyPEM(), "tls.crt": pair.ChainPEM(), "tls.key": pair.KeyPEM()}
 	if *caOnly {

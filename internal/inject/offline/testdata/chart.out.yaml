@@ -39,15 +39,14 @@ spec:
       annotations:
         certshift.io/trusted-by: validatingWebhook/hook, configMap/roots/ca.pem
         note: "${HOME} $(HOME) yes"
-        certshift.io/generated-config: '{"shutdown":{"timeout":"30s"},"listeners":[{"name":"webhook","address":":15443","tls":{"certificate":{"secret":{"name":"hook-tls","fallbackDir":"/etc/certshift/tls"}},"trustedBy":[{"validatingWebhook":"hook"},{"configMap":{"name":"roots","key":"ca.pem"}}]},"upstream":{"address":"127.0.0.1:9443","tls":{}}}]}'
         certshift.io/injected: v1-491210aa3fc1
     spec:
       serviceAccountName: hook
       futureField: {big: 9007199254740993}
       initContainers:
       - args:
-        - run
-        - --config=/etc/certshift/config/config.yaml
+        - sidecar
+        - --config-text={"shutdown":{"timeout":"30s"},"listeners":[{"name":"webhook","address":":15443","tls":{"certificate":{"secret":{"name":"hook-tls","fallbackDir":"/etc/certshift/tls"}},"trustedBy":[{"validatingWebhook":"hook"},{"configMap":{"name":"roots","key":"ca.pem"}}]},"upstream":{"address":"127.0.0.1:9443","tls":{}}}]}
         - --admin=:15090
         - --state-dir=/var/lib/certshift/state
         - --stop-after-drain=5s
@@ -122,9 +121,6 @@ spec:
           timeoutSeconds: 5
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
-        - mountPath: /etc/certshift/config
-          name: certshift-config
-          readOnly: true
         - mountPath: /var/lib/certshift
           name: certshift-state
         - mountPath: /tmp
@@ -158,12 +154,6 @@ spec:
       volumes:
       - name: tls
         secret: {secretName: hook-tls, defaultMode: 0400}
-      - downwardAPI:
-          items:
-          - fieldRef:
-              fieldPath: metadata.annotations['certshift.io/generated-config']
-            path: config.yaml
-        name: certshift-config
       - emptyDir:
           medium: Memory
           sizeLimit: 16Mi

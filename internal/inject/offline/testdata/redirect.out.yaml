@@ -140,9 +140,6 @@ items:
       runAsUser: 0
     terminationGracePeriodSeconds: 10
     volumes:
-    - configMap:
-        name: vpa-proxy
-      name: certshift-config
     - emptyDir:
         medium: Memory
         sizeLimit: 16Mi
@@ -151,6 +148,9 @@ items:
         medium: Memory
         sizeLimit: 16Mi
       name: certshift-tmp
+    - configMap:
+        name: vpa-proxy
+      name: certshift-config
 - apiVersion: v1
   kind: Service
   metadata:

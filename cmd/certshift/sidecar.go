@@ -1,0 +1,44 @@
+package main
+
+import (
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/events"
+	"github.com/certshift/certshift/proxy"
+)
+
+// newSidecarCommand is run with the configuration in an argument, which nobody can change once the pod exists.
+func newSidecarCommand() *cobra.Command {
+	var text, admin string
+	options := proxy.Options{StartupTimeout: 5 * time.Minute}
+	cmd := &cobra.Command{
+		Use:    "sidecar --config-text JSON",
+		Short:  "Run the proxy with the configuration that injection wrote",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if text == "" {
+				return usageErrorf("give --config-text, or use certshift run")
+			}
+			options.Load = func() (*config.Config, error) {
+				c, err := config.Parse([]byte(text), "/", os.LookupEnv)
+				if err != nil {
+					return nil, err
+				}
+				return c, c.OverrideAdmin(admin)
+			}
+			options.Version, options.Decided = version(), events.New(cmd.Context(), "").Record
+			return proxy.Run(cmd.Context(), options)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&text, "config-text", "", "the whole configuration")
+	flags.StringVar(&admin, "admin", "", "as for run")
+	flags.StringVar(&options.StateDir, "state-dir", "", "as for run")
+	flags.DurationVar(&options.StopAfterDrain, "stop-after-drain", 0, "as for run")
+	return cmd
+}
