@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"sigs.k8s.io/yaml"
 
@@ -164,6 +165,11 @@ func (p *Proxy) Rotate(options ...testca.Option) *pki.Pair {
 	p.Serving = p.CA.Issue("webhook", options...)
 	p.Secret.WritePair(p.Serving)
 	p.WaitRotated(p.Serving)
+	// Listeners that share the Secret take it in any order, and Target leads to the first.
+	shares := func(l config.Listener) bool { return l.TLS != nil && l.TLS.Certificate == p.Secret.Certificate() }
+	if shares(*p.Listener()) && slices.ContainsFunc(p.Config.Listeners[1:], shares) {
+		p.WaitLog("Certificate rotated", "serial", pki.Serial(p.Serving.Leaf()), "listener", p.Listener().Name)
+	}
 	return p.Serving
 }
 

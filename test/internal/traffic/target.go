@@ -3,6 +3,7 @@
 package traffic
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -138,17 +139,27 @@ func (t Target) Get(p Protocol, path string) (*Reply, error) {
 
 // Conn is one HTTP connection. Unlike a pool it never dials again or repeats a request, so it hides nothing.
 type Conn struct {
-	*http.ClientConn
-	target Target
+	http.RoundTripper
+	io.Closer
+	target    Target
+	dismissed func() bool
 }
 
 // Connect opens a Conn.
 func (t Target) Connect(p Protocol) (*Conn, error) {
+	if p != HTTP2 {
+		raw, err := t.Dial()
+		if err != nil {
+			return nil, err
+		}
+		conn := &http1Conn{Conn: raw, replies: bufio.NewReader(raw)}
+		return &Conn{conn, conn, t, conn.told.Load}, nil
+	}
 	conn, err := t.Transport(p).NewClientConn(context.Background(), t.scheme(), t.host())
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{conn, t}, nil
+	return &Conn{conn, conn, t, func() bool { return conn.Err() != nil || conn.InFlight() == 0 && conn.Available() == 0 }}, nil
 }
 
 // Get requests a path.
@@ -159,8 +170,8 @@ func (c *Conn) Do(method, path string, header http.Header, body io.Reader) (*Rep
 	return roundTrip(c, method, c.target.URL(path), header, body)
 }
 
-// Dismissed reports whether an idle connection was closed or told to leave, by `Connection: close` or GOAWAY.
-func (c *Conn) Dismissed() bool { return c.Err() != nil || c.InFlight() == 0 && c.Available() == 0 }
+// Dismissed reports whether an idle connection was told to leave, by `Connection: close` or GOAWAY.
+func (c *Conn) Dismissed() bool { return c.dismissed() }
 
 // Reply is a response, read to its end.
 type Reply struct {

@@ -90,6 +90,19 @@ func TestLoadNoticesFailuresAndRepeats(t *testing.T) {
 	}
 }
 
+func TestConnGivesAnUpgradeAsItsBody(t *testing.T) {
+	u, target := start(t)
+	u.Handle("/exec", func(w http.ResponseWriter, _ *http.Request) {
+		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\n\r\nraw bytes")
+			conn.Close()
+		}
+	})
+	if reply, err := target.Get(HTTP1, "/exec"); err != nil || string(reply.Content) != "raw bytes" {
+		t.Errorf("got %+v, %v", reply, err)
+	}
+}
+
 func TestConnKnowsWhenItIsDismissed(t *testing.T) {
 	u, target := start(t)
 	u.Handle("/leave", func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Connection", "close") })
