@@ -105,6 +105,9 @@ func restoreAPIServer(out io.Writer, _ apiserver.Dir, manifest *apiserver.Manife
 	if err := manifest.Remove(); err != nil {
 		return err
 	}
+	if cert, key, _ := manifest.Upstream(); cert == "" || key == "" {
+		fmt.Fprintln(out, "Warning: the API server is left with no certificate for kubelets; give it --kubelet-client-certificate and --kubelet-client-key.")
+	}
 	return saveManifest(out, manifest)
 }
 

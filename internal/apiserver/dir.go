@@ -110,6 +110,9 @@ func (d Dir) lock() (unlock func(), err error) {
 			d, info.Mode().Perm())
 	}
 	if err == nil {
+		err = checkOwner(d, info)
+	}
+	if err == nil {
 		err = syscall.Flock(int(folder.Fd()), syscall.LOCK_EX)
 	}
 	if err != nil {
@@ -117,6 +120,14 @@ func (d Dir) lock() (unlock func(), err error) {
 		return nil, err
 	}
 	return func() { _ = folder.Close() }, nil
+}
+
+// checkOwner refuses another user's folder, in which that user could replace client.crt or the socket.
+func checkOwner(d Dir, info fs.FileInfo) error {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Uid != 0 && int(stat.Uid) != os.Geteuid() {
+		return fmt.Errorf("%s belongs to user %d, who could make themselves a kubelet admin; choose a folder of its own, or chown it", d, stat.Uid)
+	}
+	return nil
 }
 
 const selector = `apiVersion: apiserver.k8s.io/v1beta1

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -157,6 +158,22 @@ func TestPrepareRefusesAndLosesNothing(t *testing.T) {
 				t.Error("the folder changed")
 			}
 		})
+	}
+}
+
+type ownedBy struct {
+	os.FileInfo
+	uid uint32
+}
+
+func (o ownedBy) Sys() any { return &syscall.Stat_t{Uid: o.uid} }
+
+func TestAnotherUsersFolderIsRefused(t *testing.T) {
+	must(t, checkOwner("/egress", ownedBy{uid: 0}))
+	wantError(t, checkOwner("/egress", ownedBy{uid: 61999}), "belongs to user 61999")
+	if d := prepared(t); os.Chown(string(d), 61999, -1) == nil { // Only root can give one away.
+		_, err := d.Prepare()
+		wantError(t, err, "belongs to user 61999")
 	}
 }
 

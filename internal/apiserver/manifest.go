@@ -172,9 +172,6 @@ func (m *Manifest) Remove() error {
 	if err := m.checkVolume(); err != nil {
 		return m.fault(err)
 	}
-	if len(m.values(certificateFlag)) > 0 && (m.own(certificateFlag) == "" || m.own(keyFlag) == "") {
-		return m.fault(fmt.Errorf("it would be left with no certificate for kubelets; add the %s and %s to go back to", certificateFlag, keyFlag))
-	}
 	spec, server, node := &m.doc.pod.Spec, m.server(), m.doc.container(m.container)
 	ourFlag := func(word string) bool { return slices.Contains(m.dir.Flags(), word) }
 	before := spec.Size()

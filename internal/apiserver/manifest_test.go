@@ -129,6 +129,15 @@ func TestAddThenRemove(t *testing.T) {
 	}
 }
 
+func TestRemoveUndoesAnAddToAServerWithNoCertificate(t *testing.T) {
+	const bare = head + "  containers:\n  - command:\n    - kube-apiserver\n"
+	path := manifestFile(t, bare)
+	edited(t, path, (*Manifest).Add)
+	if diff := cmp.Diff(bare, edited(t, path, (*Manifest).Remove)); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestAddKeepsALink(t *testing.T) {
 	target, link := manifestFile(t, inCommand), filepath.Join(t.TempDir(), "link.yaml")
 	must(t, os.Symlink(target, link))
@@ -154,7 +163,6 @@ func TestEditRefusesAndLosesNothing(t *testing.T) {
 		{server() + "  volumes: [{name: certshift, emptyDir: {}}]\n", "no hostPath", (*Manifest).Add},
 		{server() + "    volumeMounts: &shared []\n  - {name: other, volumeMounts: *shared}\n", "anchors", (*Manifest).Add},
 		{server() + "---\nkind: Pod\n", "more than one document", (*Manifest).Add},
-		{server(testDir.Flags()...), "no certificate for kubelets", (*Manifest).Remove},
 		{server("--egress-selector-config-file", string(testDir)+"/egress.yaml"), "remove it yourself", (*Manifest).Remove},
 		{head + "  containers: [{name: kube-apiserver, command: [sh, -c, exec /bin/kube-apiserver]}]\n", "flags as a list", (*Manifest).Add},
 		{head + "  containers: [{name: etcd, command: [etcd]}]\n", "no container runs", (*Manifest).Add},
