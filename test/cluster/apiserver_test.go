@@ -58,8 +58,9 @@ func TestAPIServer(t *testing.T) {
 		{"remove is the way back", false, s.remove},
 	} {
 		if step.needed {
-			t.Log(step.name)
+			began := time.Now()
 			step.run(t)
+			t.Logf("%s (%.0fs)", step.name, time.Since(began).Seconds())
 		} else if !t.Run(step.name, step.run) {
 			return
 		}
@@ -228,13 +229,13 @@ func (s apiServerScene) withFront(t *testing.T) {
 }
 
 func (s apiServerScene) takeover(t *testing.T) {
-	const old, next = "certshift-egress", "certshift-egress-2"
+	const old, next, egressPods = "certshift-egress", "certshift-egress-2", "app.kubernetes.io/component=egress"
 	logs := startCalls(t, 3, 20*time.Millisecond, s.pod.logs)
 	t.Run("the first keeps its streams", func(t *testing.T) {
 		streams := s.pod.openStreams(t)
 		writeEgressPod(t, next)
 		lab.Eventually(t, "both to be ready", func() error {
-			pods := cluster.Pods(t, "kube-system", "app.kubernetes.io/component=egress")
+			pods := cluster.Pods(t, "kube-system", egressPods)
 			if len(pods) != 2 || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !lab.Ready(&pod) }) {
 				return errors.New("they are not")
 			}
@@ -247,10 +248,9 @@ func (s apiServerScene) takeover(t *testing.T) {
 	streams := s.pod.openStreams(t)
 	lab.Must(t, os.Remove(lab.StaticPods+"/"+old+".yaml"))
 	lab.Eventually(t, "the first to stop", func() error {
-		if left := lab.Run(t, "ctr", "--namespace", "k8s.io", "containers", "list", "--quiet", `labels."io.kubernetes.pod.name"==`+old+"-"+lab.NodeName); left != "" {
-			if tasks := lab.Run(t, "ctr", "--namespace", "k8s.io", "tasks", "list", "--quiet"); slices.ContainsFunc(strings.Fields(left), func(id string) bool { return strings.Contains(tasks, id) }) {
-				return errors.New("it is running")
-			}
+		// The kubelet deletes the mirror pod once the containers have ended.
+		if len(cluster.Pods(t, "kube-system", egressPods)) > 1 {
+			return errors.New("it is still there")
 		}
 		return nil
 	})
