@@ -9,4 +9,4 @@ listeners:
     healthPath: /readyz
     tls:
       ca: [{file: /etc/kubernetes/pki/ca.crt}]
-      serverName: kubernetes
+      serverName: kubernetes.default.svc
