@@ -24,6 +24,8 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the golden files")
 
+var credentials = regexp.MustCompile(`\b(auto|http1)\.[0-9a-f]{16}\b`)
+
 // Each golden file holds what a real Envoy has just acknowledged, for one of the places where certshift runs.
 func TestEnvoyAcceptsTheGoldenResources(t *testing.T) {
 	ca := testca.New("CA")
@@ -67,17 +69,19 @@ func TestEnvoyAcceptsTheGoldenResources(t *testing.T) {
 			must(t, r.apply(l))
 			r.awaitListening(l)
 
-			var text strings.Builder
-			for _, f := range r.feeds() {
-				for _, name := range slices.Sorted(maps.Keys(f.offered)) {
-					text.WriteString(render(t, f.offered[name].resource))
-				}
-			}
 			encode := base64.StdEncoding.EncodeToString
 			stable := strings.NewReplacer(r.dir, "/run/certshift", encode(ca.PEM()), "CA", fmt.Sprintf("%x", sha256.Sum256(ca.Leaf().Raw)), "FINGERPRINT",
 				encode(serving.ChainPEM()), "SERVING CHAIN", encode(serving.KeyPEM()), "SERVING KEY",
-				encode(client.ChainPEM()), "CLIENT CHAIN", encode(client.KeyPEM()), "CLIENT KEY").Replace(text.String())
-			compareGolden(t, name, regexp.MustCompile(`\b(auto|http1)\.[0-9a-f]{16}\b`).ReplaceAllString(stable, "$1.CREDENTIALS"))
+				encode(client.ChainPEM()), "CLIENT CHAIN", encode(client.KeyPEM()), "CLIENT KEY")
+			mask := func(text string) string { return credentials.ReplaceAllString(stable.Replace(text), "$1.CREDENTIALS") }
+			var text strings.Builder
+			for _, f := range r.feeds() {
+				// In the order of the masked names, since a digest differs from run to run.
+				for _, name := range slices.SortedFunc(maps.Keys(f.offered), func(a, b string) int { return strings.Compare(mask(a), mask(b)) }) {
+					text.WriteString(mask(render(t, f.offered[name].resource)))
+				}
+			}
+			compareGolden(t, name, text.String())
 		})
 	}
 }

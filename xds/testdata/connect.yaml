@@ -620,83 +620,6 @@ cluster_type:
   name: envoy.clusters.dynamic_forward_proxy
   typed_config:
     '@type': type.googleapis.com/envoy.extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig
-    allow_insecure_cluster_options: true
-    dns_cache_config:
-      dns_cache_circuit_breaker:
-        max_pending_requests: 262144
-      dns_failure_refresh_rate:
-        base_interval: 1s
-        max_interval: 5s
-      dns_lookup_family: ALL
-      max_hosts: 262144
-      name: targets
-connect_timeout: 15s
-lb_policy: CLUSTER_PROVIDED
-name: l1.r1.auto.anonymous
-per_connection_buffer_limit_bytes: 131072
-transport_socket:
-  name: tls
-  typed_config:
-    '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
-    common_tls_context:
-      tls_params:
-        ecdh_curves:
-        - X25519MLKEM768
-        - X25519
-        - P-256
-        - P-384
-        - P-521
-        signature_algorithms:
-        - ecdsa_secp256r1_sha256
-        - ecdsa_secp384r1_sha384
-        - ecdsa_secp521r1_sha512
-        - ed25519
-        - rsa_pss_rsae_sha256
-        - rsa_pss_rsae_sha384
-        - rsa_pss_rsae_sha512
-        - rsa_pkcs1_sha256
-        - rsa_pkcs1_sha384
-        - rsa_pkcs1_sha512
-        tls_maximum_protocol_version: TLSv1_3
-        tls_minimum_protocol_version: TLSv1_2
-    max_session_keys: 0
-typed_extension_protocol_options:
-  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
-    '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-    auto_config:
-      http_protocol_options:
-        enable_trailers: true
-      http2_protocol_options:
-        connection_keepalive:
-          interval: 5s
-          timeout: 5s
-        initial_connection_window_size: 1073741824
-        initial_stream_window_size: 262144
-        max_concurrent_streams: 100
-        max_header_field_size_kb: 256
-        max_outbound_control_frames: 100000
-        max_outbound_frames: 1000000
-    common_http_protocol_options:
-      idle_timeout: 1s
-      max_headers_count: 10000
-      max_response_headers_kb: 1024
-    upstream_http_protocol_options: {}
-upstream_connection_options:
-  tcp_keepalive:
-    keepalive_interval: 2
-    keepalive_probes: 3
-    keepalive_time: 5
---- # Cluster
-circuit_breakers:
-  thresholds:
-  - max_connections: 2147483647
-    max_pending_requests: 2147483647
-    max_requests: 2147483647
-    max_retries: 2147483647
-cluster_type:
-  name: envoy.clusters.dynamic_forward_proxy
-  typed_config:
-    '@type': type.googleapis.com/envoy.extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig
     dns_cache_config:
       dns_cache_circuit_breaker:
         max_pending_requests: 262144
@@ -795,7 +718,7 @@ cluster_type:
       name: targets
 connect_timeout: 15s
 lb_policy: CLUSTER_PROVIDED
-name: l1.r1.http1.anonymous
+name: l1.r1.auto.anonymous
 per_connection_buffer_limit_bytes: 131072
 transport_socket:
   name: tls
@@ -826,13 +749,23 @@ transport_socket:
 typed_extension_protocol_options:
   envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
     '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+    auto_config:
+      http_protocol_options:
+        enable_trailers: true
+      http2_protocol_options:
+        connection_keepalive:
+          interval: 5s
+          timeout: 5s
+        initial_connection_window_size: 1073741824
+        initial_stream_window_size: 262144
+        max_concurrent_streams: 100
+        max_header_field_size_kb: 256
+        max_outbound_control_frames: 100000
+        max_outbound_frames: 1000000
     common_http_protocol_options:
       idle_timeout: 1s
       max_headers_count: 10000
       max_response_headers_kb: 1024
-    explicit_http_config:
-      http_protocol_options:
-        enable_trailers: true
     upstream_http_protocol_options: {}
 upstream_connection_options:
   tcp_keepalive:
@@ -910,6 +843,73 @@ typed_extension_protocol_options:
     upstream_http_protocol_options:
       auto_san_validation: true
       auto_sni: true
+upstream_connection_options:
+  tcp_keepalive:
+    keepalive_interval: 2
+    keepalive_probes: 3
+    keepalive_time: 5
+--- # Cluster
+circuit_breakers:
+  thresholds:
+  - max_connections: 2147483647
+    max_pending_requests: 2147483647
+    max_requests: 2147483647
+    max_retries: 2147483647
+cluster_type:
+  name: envoy.clusters.dynamic_forward_proxy
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig
+    allow_insecure_cluster_options: true
+    dns_cache_config:
+      dns_cache_circuit_breaker:
+        max_pending_requests: 262144
+      dns_failure_refresh_rate:
+        base_interval: 1s
+        max_interval: 5s
+      dns_lookup_family: ALL
+      max_hosts: 262144
+      name: targets
+connect_timeout: 15s
+lb_policy: CLUSTER_PROVIDED
+name: l1.r1.http1.anonymous
+per_connection_buffer_limit_bytes: 131072
+transport_socket:
+  name: tls
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+    common_tls_context:
+      tls_params:
+        ecdh_curves:
+        - X25519MLKEM768
+        - X25519
+        - P-256
+        - P-384
+        - P-521
+        signature_algorithms:
+        - ecdsa_secp256r1_sha256
+        - ecdsa_secp384r1_sha384
+        - ecdsa_secp521r1_sha512
+        - ed25519
+        - rsa_pss_rsae_sha256
+        - rsa_pss_rsae_sha384
+        - rsa_pss_rsae_sha512
+        - rsa_pkcs1_sha256
+        - rsa_pkcs1_sha384
+        - rsa_pkcs1_sha512
+        tls_maximum_protocol_version: TLSv1_3
+        tls_minimum_protocol_version: TLSv1_2
+    max_session_keys: 0
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+    common_http_protocol_options:
+      idle_timeout: 1s
+      max_headers_count: 10000
+      max_response_headers_kb: 1024
+    explicit_http_config:
+      http_protocol_options:
+        enable_trailers: true
+    upstream_http_protocol_options: {}
 upstream_connection_options:
   tcp_keepalive:
     keepalive_interval: 2
