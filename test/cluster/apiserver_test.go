@@ -234,14 +234,17 @@ func (s apiServerScene) takeover(t *testing.T) {
 	t.Run("the first keeps its streams", func(t *testing.T) {
 		streams := s.pod.openStreams(t)
 		writeEgressPod(t, next)
-		lab.Eventually(t, "both to be ready", func() error {
-			pods := cluster.Pods(t, "kube-system", egressPods)
-			if len(pods) != 2 || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !lab.Ready(&pod) }) {
-				return errors.New("they are not")
+		// The first turns unready as it loses the socket.
+		lab.Eventually(t, "the second to be ready", func() error {
+			if !slices.ContainsFunc(cluster.Pods(t, "kube-system", egressPods), func(pod corev1.Pod) bool {
+				return pod.Name == next+"-"+lab.NodeName && lab.Ready(&pod)
+			}) {
+				return errors.New("it is not")
 			}
 			return nil
 		})
 		lab.Run(t, "kubectl", "exec", "--namespace", "kube-system", old+"-"+lab.NodeName, "--", "certshift", "drain")
+		logs.flow(t) // It takes a request to tell a pooled connection to leave.
 		lab.Must(t, s.pod.exec())
 		streams.requireAlive(t)
 	})
