@@ -7,6 +7,8 @@ SHELL := bash
 
 TOOLS := .tools/bin
 export PATH := $(CURDIR)/$(TOOLS):$(PATH)
+# A cache shared between checkouts reports files by another's paths, which the exclusions then miss.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 export CERTSHIFT_ENVOY ?= $(CURDIR)/$(TOOLS)/envoy
 
 # The race detector needs a C compiler. Lint, vet and fuzzing take the flag too, so that all share one compilation.
