@@ -45,7 +45,7 @@ func (k *Keeper) decide(now time.Time) (use *entry, wake time.Time) {
 		if e == nil {
 			continue
 		}
-		wake = earliest(wake, parse.NextDate(e.pair.Chain, now))
+		wake = earliest(wake, pki.NextDate(e.pair.Chain, now))
 		if _, refused := k.refused[e.pair.ID()]; !refused && (use == nil || !use.pair.ValidAt(now) && outlasts(e.pair, use.pair, now)) {
 			use = e
 		}

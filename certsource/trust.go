@@ -230,7 +230,7 @@ func (t *Trust) reviewLocked() {
 	}
 	now := time.Now()
 	var dated []string
-	next := parse.NextDate(t.bundle.Certificates, now)
+	next := pki.NextDate(t.bundle.Certificates, now)
 	for _, c := range t.bundle.Certificates {
 		if now.After(c.NotAfter) {
 			dated = append(dated, fmt.Sprintf("%s: the CA %q expired at %s, and vouches for nobody; renew or remove it", t.name, c.Subject, stamp(c.NotAfter)))

@@ -33,11 +33,11 @@ func (g *gate) judge(current, next *pki.Pair, now time.Time) verdict {
 	if v.parts == parts && v.current == current.ID() && v.next == next.ID() && !now.Before(v.from) && (v.until.IsZero() || now.Before(v.until)) {
 		return v
 	}
-	v = verdict{parts: parts, current: current.ID(), next: next.ID(), from: now, until: parse.NextDate(slices.Concat(current.Chain, next.Chain), now)}
+	v = verdict{parts: parts, current: current.ID(), next: next.ID(), from: now, until: pki.NextDate(slices.Concat(current.Chain, next.Chain), now)}
 	left := false
 	if parts != nil {
 		for _, p := range *parts {
-			v.until = earliest(v.until, parse.NextDate(p.certs, now))
+			v.until = earliest(v.until, pki.NextDate(p.certs, now))
 			was, is := p.anchors(current, now), p.anchors(next, now)
 			v.trustsCurrent, v.trustsNext = v.trustsCurrent || len(was) > 0, v.trustsNext || len(is) > 0
 			// A webhook that trusts neither pair calls some other server.

@@ -37,18 +37,6 @@ func forEnvoy(cas []*x509.Certificate, now time.Time, onlyValid bool) ([]*x509.C
 	return best, nil
 }
 
-// nextDate returns when a certificate next becomes valid or expires, and zero if none will.
-func nextDate(certs []*x509.Certificate, now time.Time) (next time.Time) {
-	for _, c := range certs {
-		for _, date := range []time.Time{c.NotBefore, c.NotAfter} {
-			if !date.Before(now) && (next.IsZero() || date.Before(next)) {
-				next = date
-			}
-		}
-	}
-	return next
-}
-
 // nobody is a CA that has signed nothing. It stands in for an empty set, which to Envoy would mean no verifying.
 var nobody = sync.OnceValues(func() ([]*x509.Certificate, error) {
 	ca, err := pki.Issue(&x509.Certificate{Subject: pkix.Name{CommonName: "certshift: no usable CA"}, IsCA: true, BasicConstraintsValid: true}, nil)

@@ -62,7 +62,7 @@ func (r *revision) gatherCAs(ctx context.Context, server *xds.Server, l *model.L
 	if err != nil {
 		return err
 	}
-	r.casChangeAt = nextDate(slices.Concat(callerCAs, upstreamCAs), now)
+	r.casChangeAt = pki.NextDate(slices.Concat(callerCAs, upstreamCAs), now)
 	if len(r.callerCAs) > 0 {
 		var crls []*x509.RevocationList
 		for _, b := range r.crls {

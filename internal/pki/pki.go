@@ -86,6 +86,19 @@ func Validity(chain []*x509.Certificate) (from, until time.Time) {
 	return from, until
 }
 
+// NextDate returns the first moment after now at which one of the certificates starts or stops being valid, or zero.
+func NextDate(certs []*x509.Certificate, now time.Time) time.Time {
+	var next time.Time
+	for _, c := range certs {
+		for _, date := range []time.Time{c.NotBefore, c.NotAfter.Add(time.Nanosecond)} {
+			if date.After(now) && (next.IsZero() || date.Before(next)) {
+				next = date
+			}
+		}
+	}
+	return next
+}
+
 // Bundle is a set of CA certificates, or of CRLs. It never changes once made.
 type Bundle struct {
 	Certificates []*x509.Certificate

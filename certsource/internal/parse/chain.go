@@ -93,16 +93,3 @@ func CompareDates(aFrom, aUntil, bFrom, bUntil, now time.Time) int {
 	}
 	return aUntil.Compare(bUntil)
 }
-
-// NextDate returns the first moment after now at which one of the certificates starts or stops being valid, or zero.
-func NextDate(certs []*x509.Certificate, now time.Time) time.Time {
-	var next time.Time
-	for _, c := range certs {
-		for _, date := range []time.Time{c.NotBefore, c.NotAfter.Add(time.Nanosecond)} {
-			if date.After(now) && (next.IsZero() || date.Before(next)) {
-				next = date
-			}
-		}
-	}
-	return next
-}

@@ -53,7 +53,7 @@ func Detect(want Want, where string, files []File) Found {
 		}
 	}
 	found := f.choose()
-	found.Recheck = NextDate(f.certs, want.Now)
+	found.Recheck = pki.NextDate(f.certs, want.Now)
 	return found
 }
 

@@ -64,12 +64,12 @@ func Pair(want Want, cert File, key *File) Found {
 			keyFile.name, certFile.name, pki.Serial(leaf[0])).about(leaf...)}
 	}
 	if narrowed := narrow(matches, want); len(narrowed) > 1 {
-		return Found{Fault: ambiguous(certFile.name, narrowed, "keep one"), Recheck: NextDate(certs, want.Now)}
+		return Found{Fault: ambiguous(certFile.name, narrowed, "keep one"), Recheck: pki.NextDate(certs, want.Now)}
 	} else if len(narrowed) == 1 {
 		matches = narrowed
 	}
 	found := matches[0].found(want)
-	found.Recheck = NextDate(certs, want.Now)
+	found.Recheck = pki.NextDate(certs, want.Now)
 	if keyFile != certFile {
 		found.Warnings = append(found.Warnings, abridge(keyFile.remarks)...)
 	}
