@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"context"
 	"crypto/x509"
 	"slices"
 	"time"
@@ -85,7 +84,7 @@ func asSources(bundles []*bundle) []callers.Source {
 }
 
 // cluster says where a checked request goes. A nil caller is anonymous.
-func (r *revision) cluster(_ context.Context, caller *x509.Certificate, kind model.Kind) (string, error) {
+func (r *revision) cluster(caller *x509.Certificate, kind model.Kind) (string, error) {
 	if caller == nil || r.identities == nil {
 		return r.base.Cluster(kind), nil
 	}

@@ -1,7 +1,6 @@
 package callers
 
 import (
-	"context"
 	"crypto/sha256"
 	"crypto/x509"
 	"errors"
@@ -45,7 +44,7 @@ type Policy struct {
 	// Sources hold the CAs and CRLs. They are read at each check, so a change binds before Envoy hears of it.
 	CAs, CRLs []Source
 	// Cluster says where a request goes. A nil caller is anonymous.
-	Cluster func(ctx context.Context, caller *x509.Certificate, kind model.Kind) (string, error)
+	Cluster func(caller *x509.Certificate, kind model.Kind) (string, error)
 	// Checked hears of each check, and of why its caller was not verified.
 	Checked func(result Result, why error, peer func() string)
 }

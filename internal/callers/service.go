@@ -46,7 +46,7 @@ func (s *Service) Remove(name string, c *Checker) {
 }
 
 // Check implements Envoy's external authorization. On an error Envoy refuses the request.
-func (s *Service) Check(ctx context.Context, request *authv3.CheckRequest) (*authv3.CheckResponse, error) {
+func (s *Service) Check(_ context.Context, request *authv3.CheckRequest) (*authv3.CheckResponse, error) {
 	attributes := request.GetAttributes()
 	name, kind := attributes.GetContextExtensions()[model.CheckerKey], model.Kind(attributes.GetContextExtensions()[model.KindKey])
 	s.mu.RLock()
@@ -69,7 +69,7 @@ func (s *Service) Check(ctx context.Context, request *authv3.CheckRequest) (*aut
 	case Forbidden:
 		return deny(typev3.StatusCode_Forbidden, "this client certificate is not allowed here", v), nil
 	default:
-		cluster, err := checker.policy.Cluster(ctx, v.caller, kind)
+		cluster, err := checker.policy.Cluster(v.caller, kind)
 		if err != nil {
 			return nil, err
 		}
