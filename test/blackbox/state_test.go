@@ -1,6 +1,8 @@
 package blackbox
 
 import (
+	"bytes"
+	"encoding/json"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -33,11 +35,24 @@ func filesUnder(t *testing.T, dir string) (paths []string) {
 	return paths
 }
 
+// waitStored waits until the served pair is in the state folder. It is written in the background, so that a slow disk
+// holds up no rotation.
+func waitStored(t *testing.T, p *harness.Proxy) {
+	t.Helper()
+	chain, err := json.Marshal(string(p.Serving.ChainPEM()))
+	check(t, err)
+	harness.Until(t, "the served certificate is stored", func() bool {
+		stored, _ := os.ReadFile(p.Path("state/webhook.serving.json"))
+		return bytes.Contains(stored, chain)
+	})
+}
+
 func TestLastGoodCertificateSurvivesAKill(t *testing.T) {
 	t.Parallel()
 	p := stateful(t)
 	p.Start()
 	p.Rotate()
+	waitStored(t, p)
 	for _, bad := range worseSecrets(p.CA)[:4] {
 		t.Log(bad.name)
 		p.Kill()
@@ -52,6 +67,7 @@ func TestLastGoodCertificateSurvivesAKill(t *testing.T) {
 	p.Start()
 	p.WaitServing(next)
 
+	p.Stop()
 	for _, path := range filesUnder(t, p.Path("state")) {
 		info, err := os.Stat(path)
 		check(t, err)
@@ -65,6 +81,7 @@ func TestCertificateThatEnvoyRefusesDoesNotWinByARestart(t *testing.T) {
 	t.Parallel()
 	p := stateful(t)
 	p.Start()
+	waitStored(t, p)
 	p.Secret.WritePair(unusable(p.CA))
 	waitHeld(t, p, "refused")
 	killEnvoy(t, p, func() {})
@@ -102,6 +119,7 @@ func TestDamagedStateDoesNotStopAStart(t *testing.T) {
 	p.Start()
 	waitText(t, p, p.Path("state"))
 	p.Rotate()
+	waitStored(t, p)
 	p.Kill()
 	p.Secret.Write(nil)
 	p.Start()
@@ -129,6 +147,7 @@ func TestFullStateFolderStopsNoRotationAndKeepsWhatItHad(t *testing.T) {
 	p.Wrapper = []string{"bash", "-c", `exec "$@" > >(cat) 2>&1`, "bash"}
 	p.Start()
 	stored := p.Rotate()
+	waitStored(t, p)
 	check(t, unix.Prlimit(p.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 100, Max: 100}, nil))
 	for range 2 {
 		check(t, harness.Serves(p.Target(), p.Rotate()))
