@@ -2,10 +2,8 @@
 package proxy
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -76,7 +74,7 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	o.Concurrency = cmp.Or(o.Concurrency, min(runtime.GOMAXPROCS(0), 2))
+	o.Concurrency = envoy.Workers(o.Concurrency)
 	// The work must outlive ctx, whose end only starts the shutdown.
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()

@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/certshift/certshift/internal/config"
-	"github.com/certshift/certshift/internal/events"
 	"github.com/certshift/certshift/proxy"
 )
 
@@ -29,9 +28,8 @@ func newRunCommand() *cobra.Command {
 			if err := f.validate(); err != nil {
 				return err
 			}
-			f.options.Load, f.options.Version = f.load, version()
-			f.options.Decided = events.New(cmd.Context(), f.options.Kubeconfig).Record
-			return proxy.Run(cmd.Context(), f.options)
+			f.options.Load = f.load
+			return serve(cmd.Context(), f.options)
 		},
 	}
 	flags := cmd.Flags()

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/certshift/certshift/internal/config"
-	"github.com/certshift/certshift/internal/events"
 	"github.com/certshift/certshift/proxy"
 )
 
@@ -31,8 +30,7 @@ func newSidecarCommand() *cobra.Command {
 				}
 				return c, c.OverrideAdmin(admin)
 			}
-			options.Version, options.Decided = version(), events.New(cmd.Context(), "").Record
-			return proxy.Run(cmd.Context(), options)
+			return serve(cmd.Context(), options)
 		},
 	}
 	flags := cmd.Flags()

@@ -1,6 +1,7 @@
 package envoy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,9 @@ type Options struct {
 	// HandshakeFailed is called for each connection to a TLS listener that ended without a handshake.
 	HandshakeFailed func(HandshakeFailure)
 }
+
+// Workers returns the number of worker threads to run: as asked, or for zero one a core and two at most.
+func Workers(asked int) int { return cmp.Or(asked, min(runtime.GOMAXPROCS(0), 2)) }
 
 // Run runs Envoy until it exits, which is an error, or until ctx ends, which stops it without draining.
 func Run(ctx context.Context, o Options) error {

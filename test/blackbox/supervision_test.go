@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -123,6 +124,20 @@ func TestManyCoresGetFewWorkers(t *testing.T) {
 	p.Env = []string{"GOMAXPROCS=128"}
 	p.Start()
 	requireText(t, string(p.Envoy("/server_info")), `"concurrency": 2,`)
+	if threads := p.Metric("go_sched_gomaxprocs_threads"); threads != 128 {
+		t.Errorf("$GOMAXPROCS was overruled: %v threads", threads)
+	}
+}
+
+func TestItsOneThreadCostsEnvoyNoWorker(t *testing.T) {
+	t.Parallel()
+	p := harness.New(t)
+	p.Env = []string{"GOMAXPROCS="}
+	p.Start()
+	requireText(t, string(p.Envoy("/server_info")), fmt.Sprintf(`"concurrency": %d,`, min(runtime.NumCPU(), 2)))
+	if threads := p.Metric("go_sched_gomaxprocs_threads"); threads != 1 {
+		t.Errorf("certshift runs on %v threads", threads)
+	}
 }
 
 func TestControlSocketsArePrivate(t *testing.T) {
