@@ -11,10 +11,11 @@ import (
 	"syscall"
 	"time"
 
-	authv3 "github.com/envoyproxy/go-control-plane/envoy/service/auth/v3"
 	"google.golang.org/grpc"
+	"k8s.io/klog/v2"
 
 	"github.com/certshift/certshift/internal/envoy"
+	"github.com/certshift/certshift/internal/model"
 	"github.com/certshift/certshift/xds"
 )
 
@@ -68,22 +69,28 @@ func (p *proxy) runEnvoy(life, steering context.Context) error {
 	if err := os.WriteFile(bootstrapFile, bootstrap, 0o600); err != nil {
 		return fmt.Errorf("write Envoy's bootstrap: %w", err)
 	}
-	if err := os.Remove(controlSocket); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("remove the last xDS socket: %w", err)
-	}
-	socket, err := net.Listen("unix", controlSocket)
+	socket, err := listenAnew(controlSocket)
 	if err != nil {
 		return fmt.Errorf("serve xDS: %w", err)
 	}
+	defer socket.Close()
+	checkSocket, err := listenAnew(model.CheckSocket(controlSocket))
+	if err != nil {
+		return fmt.Errorf("serve the check on callers: %w", err)
+	}
+	defer checkSocket.Close()
 
 	ctx, end := context.WithCancelCause(life)
 	defer end(nil)
-	// Fixed windows spare each check a ping, and standing workers spare it the growing of a stack.
-	server := grpc.NewServer(grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(16<<20), grpc.NumStreamWorkers(4))
+	// Fixed windows spare each step a ping.
+	server := grpc.NewServer(grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(16<<20))
 	e := &session{life: ctx, xds: xds.NewServer(ctx, server), admin: envoy.NewAdmin(adminSocket)}
-	authv3.RegisterAuthorizationServer(server, &p.checks)
 	go func() { end(server.Serve(socket)) }()
 	defer server.Stop()
+	checks := p.checks.Server()
+	checks.ErrorLog = klog.NewStandardLogger("ERROR")
+	go func() { end(checks.Serve(checkSocket)) }()
+	defer checks.Close()
 
 	started, exited := make(chan int, 1), make(chan struct{})
 	go func() {
@@ -106,6 +113,14 @@ func (p *proxy) runEnvoy(life, steering context.Context) error {
 		s.forgetEnvoy()
 	}
 	return context.Cause(ctx)
+}
+
+// listenAnew replaces the socket of the last Envoy, if one is left.
+func listenAnew(path string) (net.Listener, error) {
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return net.Listen("unix", path)
 }
 
 func ownsFolder(path string) bool {

@@ -21,10 +21,10 @@ import (
 	"github.com/certshift/certshift/internal/model"
 )
 
-// controlCluster carries both xDS and the caller check.
 const controlCluster = "control"
 
 // Bootstrap returns, as JSON, the configuration of an Envoy that takes all else from controlSocket.
+// It has its callers checked at check.sock in the same folder.
 func Bootstrap(controlSocket, adminSocket string) ([]byte, error) {
 	data, err := protojson.Marshal(bootstrap(controlSocket, adminSocket))
 	if err != nil {
@@ -35,9 +35,7 @@ func Bootstrap(controlSocket, adminSocket string) ([]byte, error) {
 
 func bootstrap(controlSocket, adminSocket string) *bootstrapv3.Bootstrap {
 	control := staticCluster(controlCluster, pipeAddress(controlSocket, 0))
-	control.TypedExtensionProtocolOptions = protocolOptions(explicitHTTP2(&corev3.Http2ProtocolOptions{
-		MaxConcurrentStreams: wrapperspb.UInt32(math.MaxInt32),
-	}))
+	control.TypedExtensionProtocolOptions = protocolOptions(explicitHTTP2(&corev3.Http2ProtocolOptions{}))
 	// The watchdogs only count, and at their default pace they are most of an idle Envoy's work.
 	slowWatchdog := &bootstrapv3.Watchdog{MissTimeout: seconds(30), MegamissTimeout: seconds(60)}
 	return &bootstrapv3.Bootstrap{
@@ -52,7 +50,7 @@ func bootstrap(controlSocket, adminSocket string) *bootstrapv3.Bootstrap {
 			CdsConfig: fromADS(),
 			LdsConfig: fromADS(),
 		},
-		StaticResources: &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{control}},
+		StaticResources: &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{control, checkCluster(model.CheckSocket(controlSocket))}},
 		BootstrapExtensions: []*corev3.TypedExtensionConfig{
 			extension("envoy.bootstrap.internal_listener", &internallistenerv3.InternalListener{}),
 		},

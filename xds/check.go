@@ -1,8 +1,13 @@
 package xds
 
 import (
+	"math"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	extauthzv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/ext_authz/v3"
+	luav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/lua/v3"
 	ondemandv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/on_demand/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
@@ -13,17 +18,19 @@ import (
 )
 
 const (
-	checkFilterName     = "check"
+	checkName           = "check"
 	awaitFilterName     = "await_cluster"
 	reconnectFilterName = "reconnect"
 	checkSeconds        = 10
+	// answerNamespace is where Envoy keeps the metadata of the check's answer.
+	answerNamespace = "envoy.filters.http.ext_authz"
 )
 
 // A caller who was never trusted would gain nothing by reconnecting, and would be sent away on every request.
 const reconnectScript = `function envoy_on_response(h)
   local info = h:streamInfo()
-  local answer = info:dynamicMetadata():get("envoy.filters.http.ext_authz")
-  local leave = answer and answer.` + model.LeaveKey + `
+  local answer = info:dynamicMetadata():get("` + answerNamespace + `")
+  local leave = answer and answer["` + model.LeaveHeader + `"]
   if leave == "` + model.LeaveNow + `" or leave and info:downstreamSslConnection():peerCertificateValidated() then
     info:drainConnectionUponCompletion()
   end
@@ -39,28 +46,80 @@ func checkFilters() []*hcmv3.HttpFilter {
 	}
 }
 
-// checkFilter fails closed, and shows the check no header but these: tokens never reach the control plane.
+// checkCluster is plain HTTP/2. A check in gRPC, whose messages cannot be indexed as headers are, costs a tenth more.
+func checkCluster(socket string) *clusterv3.Cluster {
+	options := explicitHTTP2(http2Options(math.MaxInt32))
+	options.CommonHttpProtocolOptions = &corev3.HttpProtocolOptions{MaxResponseHeadersKb: wrapperspb.UInt32(headerKiB)}
+	cluster := staticCluster(checkName, pipeAddress(socket, 0))
+	cluster.TypedExtensionProtocolOptions = protocolOptions(options)
+	return cluster
+}
+
+// checkFilter fails closed. Beside the method and host it shows the check no header but these, and not the URL:
+// tokens never reach the control plane.
 func checkFilter(headers ...string) *hcmv3.HttpFilter {
-	service, shown := controlService(), new(matcherv3.ListStringMatcher)
-	service.Timeout = seconds(checkSeconds)
-	for _, name := range headers {
-		shown.Patterns = append(shown.Patterns, exactly(name))
-	}
-	return dormantFilter(checkFilterName, &extauthzv3.ExtAuthz{
-		Services:                   &extauthzv3.ExtAuthz_GrpcService{GrpcService: service},
+	return dormantFilter(checkName, &extauthzv3.ExtAuthz{
+		Services: &extauthzv3.ExtAuthz_HttpService{HttpService: &extauthzv3.HttpService{
+			ServerUri: &corev3.HttpUri{
+				Uri: "http://" + checkName, HttpUpstreamType: &corev3.HttpUri_Cluster{Cluster: checkName}, Timeout: seconds(checkSeconds),
+			},
+			PathOverride: "/",
+			AuthorizationRequest: &extauthzv3.AuthorizationRequest{HeadersToAdd: []*corev3.HeaderValue{
+				{Key: model.QuestionHeader, Value: "%ROUTE_NAME%"},
+				{Key: model.PeerHeader, Value: "%DOWNSTREAM_REMOTE_ADDRESS%"},
+			}},
+			AuthorizationResponse: &extauthzv3.AuthorizationResponse{
+				AllowedUpstreamHeaders:     oneOf(model.ClusterHeader, model.CallerHeader),
+				DynamicMetadataFromHeaders: oneOf(model.LeaveHeader),
+				// With no list, a refused caller would get all the answer's headers.
+				AllowedClientHeaders: oneOf("www-authenticate"),
+			},
+		}},
 		StatusOnError:              &typev3.HttpStatus{Code: typev3.StatusCode_ServiceUnavailable},
 		ClearRouteCache:            true,
-		AllowedHeaders:             shown,
+		AllowedHeaders:             oneOf(headers...),
+		DisallowedHeaders:          oneOf("authorization"), // Envoy would add it to those allowed.
 		ChargeClusterResponseStats: wrapperspb.Bool(false),
+		EmitClientSpan:             wrapperspb.Bool(false),
 		EncodeRawHeaders:           true, // A URL need not be UTF-8.
 	})
+}
+
+func oneOf(names ...string) *matcherv3.ListStringMatcher {
+	list := new(matcherv3.ListStringMatcher)
+	for _, name := range names {
+		list.Patterns = append(list.Patterns, exactly(name))
+	}
+	return list
 }
 
 // check makes a route's requests pass the check, whose answer names their cluster. So the rules that admit a
 // caller and the certificate shown for them come from one revision, even in the middle of an edit.
 func check(route *routev3.Route, l *model.Listener, kind model.Kind) {
+	route.Name = model.Question(l.Checker(), kind)
 	route.GetRoute().ClusterSpecifier = &routev3.RouteAction_ClusterHeader{ClusterHeader: model.ClusterHeader}
-	switchOn(route, checkFilterName, pack(&extauthzv3.ExtAuthzPerRoute{Override: &extauthzv3.ExtAuthzPerRoute_CheckSettings{
-		CheckSettings: &extauthzv3.CheckSettings{ContextExtensions: map[string]string{model.CheckerKey: l.Checker(), model.KindKey: string(kind)}},
-	}}))
+	switchOn(route, checkName, nil)
+}
+
+func checkedRoute(l *model.Listener, kind model.Kind) *routev3.Route {
+	route := forward(matchKind(kind), "")
+	check(route, l, kind)
+	switchOn(route, awaitFilterName, nil)
+	switchOn(route, reconnectFilterName, nil)
+	return route
+}
+
+// stayRoute spares the usual request the reconnect script. Envoy picks a route again after the check, and this one
+// matches an answer that names a cluster and asks nobody to leave. It has the check too, lest it ever match before.
+func stayRoute(l *model.Listener) *routev3.Route {
+	route := checkedRoute(l, model.Request)
+	route.Match.Headers = hasHeader(model.ClusterHeader)
+	route.Match.DynamicMetadata = []*matcherv3.MetadataMatcher{{
+		Filter: answerNamespace,
+		Path:   []*matcherv3.MetadataMatcher_PathSegment{{Segment: &matcherv3.MetadataMatcher_PathSegment_Key{Key: model.LeaveHeader}}},
+		Value:  &matcherv3.ValueMatcher{MatchPattern: &matcherv3.ValueMatcher_PresentMatch{PresentMatch: true}},
+		Invert: true,
+	}}
+	switchOn(route, reconnectFilterName, pack(&luav3.LuaPerRoute{Override: &luav3.LuaPerRoute_Disabled{Disabled: true}}))
+	return route
 }

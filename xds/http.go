@@ -104,7 +104,7 @@ func http2Options(streams uint32) *corev3.Http2ProtocolOptions {
 		// The flood guards end the whole connection, and short log lines to a slow reader would trip their defaults.
 		MaxOutboundFrames:        wrapperspb.UInt32(1000000),
 		MaxOutboundControlFrames: wrapperspb.UInt32(burstOfResets),
-		MaxHeaderFieldSizeKb:     wrapperspb.UInt32(256),
+		MaxHeaderFieldSizeKb:     wrapperspb.UInt32(model.HeaderFieldKiB),
 	}
 }
 

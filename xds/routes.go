@@ -56,12 +56,9 @@ func callerRoutes(l *model.Listener) []*routev3.Route {
 	if auth == nil {
 		return routes
 	}
+	routes = append(routes, stayRoute(l))
 	for _, kind := range kinds {
-		route := forward(matchKind(kind), "")
-		check(route, l, kind)
-		switchOn(route, awaitFilterName, nil)
-		switchOn(route, reconnectFilterName, nil)
-		routes = append(routes, route)
+		routes = append(routes, checkedRoute(l, kind))
 	}
 	return routes
 }
@@ -70,7 +67,7 @@ func matchKind(kind model.Kind) *routev3.RouteMatch {
 	match := &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}}
 	switch kind {
 	case model.Upgrade:
-		match.Headers = []*routev3.HeaderMatcher{{Name: "upgrade", HeaderMatchSpecifier: &routev3.HeaderMatcher_PresentMatch{PresentMatch: true}}}
+		match.Headers = hasHeader("upgrade")
 	case model.GRPC:
 		match.Grpc = &routev3.RouteMatch_GrpcRouteMatchOptions{}
 	case model.Tunnel:
@@ -78,6 +75,10 @@ func matchKind(kind model.Kind) *routev3.RouteMatch {
 	case model.Request:
 	}
 	return match
+}
+
+func hasHeader(name string) []*routev3.HeaderMatcher {
+	return []*routev3.HeaderMatcher{{Name: name, HeaderMatchSpecifier: &routev3.HeaderMatcher_PresentMatch{PresentMatch: true}}}
 }
 
 // forward retries only what the upstream cannot have acted on.

@@ -22,6 +22,8 @@ const (
 	distrustLasts = 500 * time.Millisecond
 	// A caller is asked to reconnect during the second half of its certificate's life, but for no longer than this.
 	longestNotice = 10 * time.Minute
+	// A longer description could end the connection that carries all checks.
+	descriptionKiB = model.HeaderFieldKiB * 3 / 4
 )
 
 // Result is what became of a caller.
@@ -32,7 +34,7 @@ const (
 	Verified  Result = "verified"
 	Anonymous Result = "anonymous" // not trusted, where that is optional
 	Refused   Result = "refused"   // not trusted, where that is required
-	Forbidden Result = "forbidden" // trusted, but not in the allow list
+	Forbidden Result = "forbidden" // trusted, but not in the allow list, or too large to describe
 )
 
 // Source gives the present content of a bundle, as the same pointer for as long as it is unchanged.
@@ -132,7 +134,7 @@ func (c *Checker) verify(t *trust, header []byte, now time.Time) verdict {
 		}
 		return v
 	}
-	v := c.authorize(chain[0])
+	v := c.authorize(chain[0]).described()
 	v.from, v.until = pki.Validity(chain)
 	if notice := v.until.Add(-min(v.until.Sub(v.from)/2, longestNotice)); now.Before(notice) {
 		v.until = notice
@@ -185,7 +187,19 @@ func (c *Checker) authorize(leaf *x509.Certificate) verdict {
 	if len(rules) > 0 && !slices.ContainsFunc(rules, func(rule config.Allow) bool { return matches(rule, leaf) }) {
 		return verdict{result: Forbidden, why: fmt.Errorf("%s: %w", name(leaf), errNotAllowed)}
 	}
-	return verdict{result: Verified, caller: leaf, description: describe(leaf)}
+	return verdict{result: Verified, caller: leaf}
+}
+
+// described adds what the upstream is told of a verified caller.
+func (v verdict) described() verdict {
+	if v.caller == nil {
+		return v
+	}
+	if v.description = describe(v.caller); len(v.description) > descriptionKiB<<10 {
+		why := fmt.Errorf("%s: its subject and names take over %d KiB in a header; issue it with fewer", name(v.caller), descriptionKiB)
+		return verdict{result: Forbidden, why: why}
+	}
+	return v
 }
 
 var (

@@ -2,26 +2,21 @@
 package callers
 
 import (
-	"context"
-	"fmt"
-	"net"
-	"strconv"
+	"io"
+	"math"
+	"net/http"
+	"net/netip"
 	"sync"
 	"time"
-
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	authv3 "github.com/envoyproxy/go-control-plane/envoy/service/auth/v3"
-	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
-	statusv1 "google.golang.org/genproto/googleapis/rpc/status"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/certshift/certshift/internal/model"
 )
 
+// removalsHeader lists the request's headers that Envoy is to drop.
+const removalsHeader = "x-envoy-auth-headers-to-remove"
+
 // Service answers Envoy's checks. Its zero value knows no listener, and so refuses everything.
 type Service struct {
-	authv3.UnimplementedAuthorizationServer
 	mu       sync.RWMutex
 	checkers map[string]*Checker
 }
@@ -45,90 +40,73 @@ func (s *Service) Remove(name string, c *Checker) {
 	}
 }
 
-// Check implements Envoy's external authorization. On an error Envoy refuses the request.
-func (s *Service) Check(_ context.Context, request *authv3.CheckRequest) (*authv3.CheckResponse, error) {
-	attributes := request.GetAttributes()
-	name, kind := attributes.GetContextExtensions()[model.CheckerKey], model.Kind(attributes.GetContextExtensions()[model.KindKey])
+// Server returns a server for Envoy's checks. All callers' checks share its connections, so its limits lie beyond
+// what Envoy lets a caller cause: to reach one would end a connection, and fail the others' requests.
+func (s *Service) Server() *http.Server {
+	protocols := new(http.Protocols)
+	protocols.SetUnencryptedHTTP2(true)
+	return &http.Server{
+		Handler: http.HandlerFunc(s.check), Protocols: protocols, MaxHeaderBytes: 4 << 20,
+		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: math.MaxInt32 / 4},
+	}
+}
+
+// check is Envoy's external authorization. Only a 200 admits, and only to the cluster that it names.
+func (s *Service) check(w http.ResponseWriter, r *http.Request) {
+	name, kind := model.ParseQuestion(r.Header.Get(model.QuestionHeader))
 	s.mu.RLock()
 	checker := s.checkers[name]
 	s.mu.RUnlock()
 	if checker == nil {
-		return nil, fmt.Errorf("no rules for %q", name)
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return
 	}
 
 	var v verdict
 	if kind == model.Tunnel {
-		v = checker.judgeTunnel(header(attributes, model.LeafHeader), header(attributes, model.SerialsHeader))
+		v = checker.judgeTunnel([]byte(r.Header.Get(model.LeafHeader)), []byte(r.Header.Get(model.SerialsHeader)))
 	} else {
-		v = checker.judge(header(attributes, model.CallerHeader), time.Now())
+		v = checker.judge([]byte(r.Header.Get(model.CallerHeader)), time.Now())
 	}
-	checker.policy.Checked(v.result, v.why, func() string { return peer(attributes) })
+	checker.policy.Checked(v.result, v.why, func() string { return peer(r) })
+	w.Header()["Date"] = nil
+	if v.leave != "" {
+		w.Header().Set(model.LeaveHeader, v.leave)
+	}
 	switch v.result {
-	case Refused:
-		return deny(typev3.StatusCode_Unauthorized, "the client certificate is missing or no longer trusted; reconnect with a valid one", v), nil
+	case Verified, Anonymous:
+		admit(w, checker, v, kind)
 	case Forbidden:
-		return deny(typev3.StatusCode_Forbidden, "this client certificate is not allowed here", v), nil
+		deny(w, http.StatusForbidden, "this client certificate is not allowed here")
 	default:
-		cluster, err := checker.policy.Cluster(v.caller, kind)
-		if err != nil {
-			return nil, err
-		}
-		return admit(cluster, v), nil
+		deny(w, http.StatusUnauthorized, "the client certificate is missing or no longer trusted; reconnect with a valid one")
 	}
 }
 
-func header(attributes *authv3.AttributeContext, name string) []byte {
-	for _, h := range attributes.GetRequest().GetHttp().GetHeaderMap().GetHeaders() {
-		if h.GetKey() == name {
-			return h.GetRawValue()
-		}
-	}
-	return nil
-}
-
-func peer(attributes *authv3.AttributeContext) string {
-	address := attributes.GetSource().GetAddress().GetSocketAddress()
-	if address == nil {
+func peer(r *http.Request) string {
+	address, err := netip.ParseAddrPort(r.Header.Get(model.PeerHeader))
+	if err != nil {
 		return "local"
 	}
-	return net.JoinHostPort(address.GetAddress(), strconv.Itoa(int(address.GetPortValue())))
+	return address.String()
 }
 
-func admit(cluster string, v verdict) *authv3.CheckResponse {
-	ok := &authv3.OkHttpResponse{Headers: []*corev3.HeaderValueOption{overwrite(model.ClusterHeader, cluster)}}
+func admit(w http.ResponseWriter, checker *Checker, v verdict, kind model.Kind) {
+	cluster, err := checker.policy.Cluster(v.caller, kind)
+	if err != nil {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return
+	}
+	w.Header().Set(model.ClusterHeader, cluster)
 	if v.description == "" {
-		ok.HeadersToRemove = []string{model.CallerHeader}
+		w.Header().Set(removalsHeader, model.CallerHeader)
 	} else {
-		ok.Headers = append(ok.Headers, overwrite(model.CallerHeader, v.description))
+		w.Header().Set(model.CallerHeader, v.description)
 	}
-	return &authv3.CheckResponse{
-		Status:          &statusv1.Status{Code: int32(codes.OK)},
-		HttpResponse:    &authv3.CheckResponse_OkResponse{OkResponse: ok},
-		DynamicMetadata: leaveMetadata(v),
-	}
+	w.WriteHeader(http.StatusOK)
 }
 
-func deny(code typev3.StatusCode, text string, v verdict) *authv3.CheckResponse {
-	return &authv3.CheckResponse{
-		Status: &statusv1.Status{Code: int32(codes.PermissionDenied)},
-		HttpResponse: &authv3.CheckResponse_DeniedResponse{DeniedResponse: &authv3.DeniedHttpResponse{
-			Status: &typev3.HttpStatus{Code: code},
-			Body:   "certshift: " + text + "\n",
-		}},
-		DynamicMetadata: leaveMetadata(v),
-	}
-}
-
-func overwrite(name, value string) *corev3.HeaderValueOption {
-	return &corev3.HeaderValueOption{
-		Header:       &corev3.HeaderValue{Key: name, Value: value},
-		AppendAction: corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD,
-	}
-}
-
-func leaveMetadata(v verdict) *structpb.Struct {
-	if v.leave == "" {
-		return nil
-	}
-	return &structpb.Struct{Fields: map[string]*structpb.Value{model.LeaveKey: structpb.NewStringValue(v.leave)}}
+func deny(w http.ResponseWriter, status int, text string) {
+	w.WriteHeader(status)
+	_, _ = io.WriteString(w, "certshift: "+text+"\n")
 }

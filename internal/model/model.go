@@ -91,24 +91,6 @@ const (
 	Tunnel  Kind = "tunnel" // a connection of a tcp listener
 )
 
-// What Envoy and the caller check say to each other.
-const (
-	// CheckerKey and KindKey are context extensions of a check.
-	CheckerKey = "checker"
-	KindKey    = "kind"
-	// CallerHeader brings the chain as JSON, and takes the verified caller upstream as text.
-	CallerHeader = "x-forwarded-client-cert"
-	// LeafHeader and SerialsHeader describe a Tunnel's chain, which Envoy cannot give whole.
-	LeafHeader    = "x-certshift-leaf"
-	SerialsHeader = "x-certshift-serials"
-	// ClusterHeader is the check's choice of cluster.
-	ClusterHeader = "x-certshift-cluster"
-	// LeaveKey, in the answer's metadata, tells the caller to reconnect: LeaveNow, or LeaveIfOnceTrusted.
-	LeaveKey           = "leave"
-	LeaveNow           = "now"
-	LeaveIfOnceTrusted = "if_once_trusted"
-)
-
 // The suffixes that follow an ID in the statistics of a listener's inner parts.
 const (
 	TwinStats  = "twin"

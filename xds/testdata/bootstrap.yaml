@@ -62,8 +62,37 @@ static_resources:
       envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
         '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
         explicit_http_config:
+          http2_protocol_options: {}
+  - circuit_breakers:
+      thresholds:
+      - max_connections: 2147483647
+        max_pending_requests: 2147483647
+        max_requests: 2147483647
+        max_retries: 2147483647
+    connect_timeout: 15s
+    load_assignment:
+      cluster_name: check
+      endpoints:
+      - lb_endpoints:
+        - endpoint:
+            address:
+              pipe:
+                path: /run/certshift/check.sock
+    name: check
+    per_connection_buffer_limit_bytes: 131072
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        common_http_protocol_options:
+          max_response_headers_kb: 1024
+        explicit_http_config:
           http2_protocol_options:
+            initial_connection_window_size: 1073741824
+            initial_stream_window_size: 262144
             max_concurrent_streams: 2147483647
+            max_header_field_size_kb: 256
+            max_outbound_control_frames: 100000
+            max_outbound_frames: 1000000
 stats_config:
   stats_matcher:
     inclusion_list:

@@ -101,11 +101,34 @@ filter_chains:
             - exact: x-forwarded-client-cert
           charge_cluster_response_stats: false
           clear_route_cache: true
+          disallowed_headers:
+            patterns:
+            - exact: authorization
+          emit_client_span: false
           encode_raw_headers: true
-          grpc_service:
-            envoy_grpc:
-              cluster_name: control
-            timeout: 10s
+          http_service:
+            authorization_request:
+              headers_to_add:
+              - key: x-certshift-question
+                value: '%ROUTE_NAME%'
+              - key: x-certshift-peer
+                value: '%DOWNSTREAM_REMOTE_ADDRESS%'
+            authorization_response:
+              allowed_client_headers:
+                patterns:
+                - exact: www-authenticate
+              allowed_upstream_headers:
+                patterns:
+                - exact: x-certshift-cluster
+                - exact: x-forwarded-client-cert
+              dynamic_metadata_from_headers:
+                patterns:
+                - exact: x-certshift-leave
+            path_override: /
+            server_uri:
+              cluster: check
+              timeout: 10s
+              uri: http://check
           status_on_error:
             code: ServiceUnavailable
       - disabled: true
@@ -125,7 +148,7 @@ filter_chains:
               function envoy_on_response(h)
                 local info = h:streamInfo()
                 local answer = info:dynamicMetadata():get("envoy.filters.http.ext_authz")
-                local leave = answer and answer.leave
+                local leave = answer and answer["x-certshift-leave"]
                 if leave == "now" or leave and info:downstreamSslConnection():peerCertificateValidated() then
                   info:drainConnectionUponCompletion()
                 end
@@ -264,11 +287,34 @@ filter_chains:
             - exact: x-forwarded-client-cert
           charge_cluster_response_stats: false
           clear_route_cache: true
+          disallowed_headers:
+            patterns:
+            - exact: authorization
+          emit_client_span: false
           encode_raw_headers: true
-          grpc_service:
-            envoy_grpc:
-              cluster_name: control
-            timeout: 10s
+          http_service:
+            authorization_request:
+              headers_to_add:
+              - key: x-certshift-question
+                value: '%ROUTE_NAME%'
+              - key: x-certshift-peer
+                value: '%DOWNSTREAM_REMOTE_ADDRESS%'
+            authorization_response:
+              allowed_client_headers:
+                patterns:
+                - exact: www-authenticate
+              allowed_upstream_headers:
+                patterns:
+                - exact: x-certshift-cluster
+                - exact: x-forwarded-client-cert
+              dynamic_metadata_from_headers:
+                patterns:
+                - exact: x-certshift-leave
+            path_override: /
+            server_uri:
+              cluster: check
+              timeout: 10s
+              uri: http://check
           status_on_error:
             code: ServiceUnavailable
       - disabled: true
@@ -288,7 +334,7 @@ filter_chains:
               function envoy_on_response(h)
                 local info = h:streamInfo()
                 local answer = info:dynamicMetadata():get("envoy.filters.http.ext_authz")
-                local leave = answer and answer.leave
+                local leave = answer and answer["x-certshift-leave"]
                 if leave == "now" or leave and info:downstreamSslConnection():peerCertificateValidated() then
                   info:drainConnectionUponCompletion()
                 end
@@ -455,14 +501,22 @@ virtual_hosts:
         retry_on: reset-before-request,refused-stream
       timeout: 0s
   - match:
+      dynamic_metadata:
+      - filter: envoy.filters.http.ext_authz
+        invert: true
+        path:
+        - key: x-certshift-leave
+        value:
+          present_match: true
       filter_state:
       - key: certshift.generation
         string_match:
           exact: "1"
       headers:
-      - name: upgrade
+      - name: x-certshift-cluster
         present_match: true
       prefix: /
+    name: l1.callers/request
     route:
       cluster_header: x-certshift-cluster
       retry_policy:
@@ -475,12 +529,35 @@ virtual_hosts:
         config: {}
       check:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      reconnect:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
-          check_settings:
-            context_extensions:
-              checker: l1.callers
-              kind: upgrade
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.LuaPerRoute
+          disabled: true
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      headers:
+      - name: upgrade
+        present_match: true
+      prefix: /
+    name: l1.callers/upgrade
+    route:
+      cluster_header: x-certshift-cluster
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      await_cluster:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      check:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
       reconnect:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
@@ -491,6 +568,7 @@ virtual_hosts:
           exact: "1"
       grpc: {}
       prefix: /
+    name: l1.callers/grpc
     route:
       cluster_header: x-certshift-cluster
       retry_policy:
@@ -503,12 +581,7 @@ virtual_hosts:
         config: {}
       check:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
-        config:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
-          check_settings:
-            context_extensions:
-              checker: l1.callers
-              kind: grpc
+        config: {}
       reconnect:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
@@ -518,6 +591,7 @@ virtual_hosts:
         string_match:
           exact: "1"
       prefix: /
+    name: l1.callers/request
     route:
       cluster_header: x-certshift-cluster
       retry_policy:
@@ -530,12 +604,7 @@ virtual_hosts:
         config: {}
       check:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
-        config:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
-          check_settings:
-            context_extensions:
-              checker: l1.callers
-              kind: request
+        config: {}
       reconnect:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
@@ -575,10 +644,18 @@ virtual_hosts:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
   - match:
+      dynamic_metadata:
+      - filter: envoy.filters.http.ext_authz
+        invert: true
+        path:
+        - key: x-certshift-leave
+        value:
+          present_match: true
       headers:
-      - name: upgrade
+      - name: x-certshift-cluster
         present_match: true
       prefix: /
+    name: l1.callers/request
     route:
       cluster_header: x-certshift-cluster
       retry_policy:
@@ -591,12 +668,34 @@ virtual_hosts:
         config: {}
       check:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      reconnect:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
-          check_settings:
-            context_extensions:
-              checker: l1.callers
-              kind: upgrade
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.LuaPerRoute
+          disabled: true
+  - match:
+      headers:
+      - name: upgrade
+        present_match: true
+      prefix: /
+    name: l1.callers/upgrade
+    route:
+      cluster_header: x-certshift-cluster
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      await_cluster:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      check:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
       leave:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
@@ -606,6 +705,7 @@ virtual_hosts:
   - match:
       grpc: {}
       prefix: /
+    name: l1.callers/grpc
     route:
       cluster_header: x-certshift-cluster
       retry_policy:
@@ -618,12 +718,7 @@ virtual_hosts:
         config: {}
       check:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
-        config:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
-          check_settings:
-            context_extensions:
-              checker: l1.callers
-              kind: grpc
+        config: {}
       leave:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
@@ -632,6 +727,7 @@ virtual_hosts:
         config: {}
   - match:
       prefix: /
+    name: l1.callers/request
     route:
       cluster_header: x-certshift-cluster
       retry_policy:
@@ -644,12 +740,7 @@ virtual_hosts:
         config: {}
       check:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
-        config:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
-          check_settings:
-            context_extensions:
-              checker: l1.callers
-              kind: request
+        config: {}
       leave:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}

@@ -30,11 +30,34 @@ default_filter_chain:
             - exact: x-certshift-serials
           charge_cluster_response_stats: false
           clear_route_cache: true
+          disallowed_headers:
+            patterns:
+            - exact: authorization
+          emit_client_span: false
           encode_raw_headers: true
-          grpc_service:
-            envoy_grpc:
-              cluster_name: control
-            timeout: 10s
+          http_service:
+            authorization_request:
+              headers_to_add:
+              - key: x-certshift-question
+                value: '%ROUTE_NAME%'
+              - key: x-certshift-peer
+                value: '%DOWNSTREAM_REMOTE_ADDRESS%'
+            authorization_response:
+              allowed_client_headers:
+                patterns:
+                - exact: www-authenticate
+              allowed_upstream_headers:
+                patterns:
+                - exact: x-certshift-cluster
+                - exact: x-forwarded-client-cert
+              dynamic_metadata_from_headers:
+                patterns:
+                - exact: x-certshift-leave
+            path_override: /
+            server_uri:
+              cluster: check
+              timeout: 10s
+              uri: http://check
           status_on_error:
             code: ServiceUnavailable
       - name: router
@@ -84,6 +107,7 @@ default_filter_chain:
           routes:
           - match:
               connect_matcher: {}
+            name: l1.r1.callers/tunnel
             route:
               cluster_header: x-certshift-cluster
               timeout: 0s
@@ -93,12 +117,7 @@ default_filter_chain:
             typed_per_filter_config:
               check:
                 '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
-                config:
-                  '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
-                  check_settings:
-                    context_extensions:
-                      checker: l1.r1.callers
-                      kind: tunnel
+                config: {}
       server_header_transformation: PASS_THROUGH
       stat_prefix: l1inner
       stream_flush_timeout: 0s

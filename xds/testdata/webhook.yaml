@@ -101,11 +101,34 @@ filter_chains:
             - exact: x-forwarded-client-cert
           charge_cluster_response_stats: false
           clear_route_cache: true
+          disallowed_headers:
+            patterns:
+            - exact: authorization
+          emit_client_span: false
           encode_raw_headers: true
-          grpc_service:
-            envoy_grpc:
-              cluster_name: control
-            timeout: 10s
+          http_service:
+            authorization_request:
+              headers_to_add:
+              - key: x-certshift-question
+                value: '%ROUTE_NAME%'
+              - key: x-certshift-peer
+                value: '%DOWNSTREAM_REMOTE_ADDRESS%'
+            authorization_response:
+              allowed_client_headers:
+                patterns:
+                - exact: www-authenticate
+              allowed_upstream_headers:
+                patterns:
+                - exact: x-certshift-cluster
+                - exact: x-forwarded-client-cert
+              dynamic_metadata_from_headers:
+                patterns:
+                - exact: x-certshift-leave
+            path_override: /
+            server_uri:
+              cluster: check
+              timeout: 10s
+              uri: http://check
           status_on_error:
             code: ServiceUnavailable
       - disabled: true
@@ -125,7 +148,7 @@ filter_chains:
               function envoy_on_response(h)
                 local info = h:streamInfo()
                 local answer = info:dynamicMetadata():get("envoy.filters.http.ext_authz")
-                local leave = answer and answer.leave
+                local leave = answer and answer["x-certshift-leave"]
                 if leave == "now" or leave and info:downstreamSslConnection():peerCertificateValidated() then
                   info:drainConnectionUponCompletion()
                 end
@@ -258,11 +281,34 @@ filter_chains:
             - exact: x-forwarded-client-cert
           charge_cluster_response_stats: false
           clear_route_cache: true
+          disallowed_headers:
+            patterns:
+            - exact: authorization
+          emit_client_span: false
           encode_raw_headers: true
-          grpc_service:
-            envoy_grpc:
-              cluster_name: control
-            timeout: 10s
+          http_service:
+            authorization_request:
+              headers_to_add:
+              - key: x-certshift-question
+                value: '%ROUTE_NAME%'
+              - key: x-certshift-peer
+                value: '%DOWNSTREAM_REMOTE_ADDRESS%'
+            authorization_response:
+              allowed_client_headers:
+                patterns:
+                - exact: www-authenticate
+              allowed_upstream_headers:
+                patterns:
+                - exact: x-certshift-cluster
+                - exact: x-forwarded-client-cert
+              dynamic_metadata_from_headers:
+                patterns:
+                - exact: x-certshift-leave
+            path_override: /
+            server_uri:
+              cluster: check
+              timeout: 10s
+              uri: http://check
           status_on_error:
             code: ServiceUnavailable
       - disabled: true
@@ -282,7 +328,7 @@ filter_chains:
               function envoy_on_response(h)
                 local info = h:streamInfo()
                 local answer = info:dynamicMetadata():get("envoy.filters.http.ext_authz")
-                local leave = answer and answer.leave
+                local leave = answer and answer["x-certshift-leave"]
                 if leave == "now" or leave and info:downstreamSslConnection():peerCertificateValidated() then
                   info:drainConnectionUponCompletion()
                 end

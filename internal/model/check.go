@@ -1,0 +1,42 @@
+package model
+
+import (
+	"path/filepath"
+	"strings"
+)
+
+// What Envoy and the caller check say to each other.
+const (
+	// QuestionHeader holds a Question.
+	QuestionHeader = "x-certshift-question"
+	// PeerHeader is the caller's address, for the log.
+	PeerHeader = "x-certshift-peer"
+	// CallerHeader brings the chain as JSON, and takes the verified caller upstream as text.
+	CallerHeader = "x-forwarded-client-cert"
+	// LeafHeader and SerialsHeader describe a Tunnel's chain, which Envoy cannot give whole.
+	LeafHeader    = "x-certshift-leaf"
+	SerialsHeader = "x-certshift-serials"
+	// ClusterHeader is the check's choice of cluster.
+	ClusterHeader = "x-certshift-cluster"
+	// LeaveHeader, in the answer, tells the caller to reconnect: LeaveNow, or LeaveIfOnceTrusted.
+	LeaveHeader        = "x-certshift-leave"
+	LeaveNow           = "now"
+	LeaveIfOnceTrusted = "if_once_trusted"
+)
+
+// HeaderFieldKiB is the longest header that Envoy takes over HTTP/2. A longer one ends the whole connection.
+const HeaderFieldKiB = 256
+
+// CheckSocket returns where Envoy sends its checks, which is beside the socket for xDS.
+func CheckSocket(controlSocket string) string {
+	return filepath.Join(filepath.Dir(controlSocket), "check.sock")
+}
+
+// Question says by which rules a check is to judge, and what kind of traffic.
+func Question(checker string, kind Kind) string { return checker + "/" + string(kind) }
+
+// ParseQuestion undoes Question.
+func ParseQuestion(question string) (checker string, kind Kind) {
+	checker, rest, _ := strings.Cut(question, "/")
+	return checker, Kind(rest)
+}
