@@ -83,6 +83,12 @@ func setUpAPIServer(out io.Writer, dir apiserver.Dir, manifest *apiserver.Manife
 			dir.Socket(), strings.Join(dir.Flags(), "\n  "))
 		return nil
 	}
+	// Not a refusal: the kops hook runs before the kubelet has started certshift.
+	if conn, err := net.DialTimeout("unix", dir.Socket(), time.Second); err != nil {
+		fmt.Fprintf(out, "Warning: nothing listens on %s. Until certshift does, logs, exec, Service webhooks and aggregated APIs fail.\n", dir.Socket())
+	} else {
+		_ = conn.Close()
+	}
 	if err := saveManifest(out, manifest); err != nil {
 		return err
 	}
@@ -93,12 +99,7 @@ func setUpAPIServer(out io.Writer, dir apiserver.Dir, manifest *apiserver.Manife
 		}
 		fmt.Fprintf(out, "To reach kubelets as the API server did, the listener's upstream.tls is:\n  certificate: {certFile: %q, keyFile: %q}\n  %s\n", cert, key, trust)
 	}
-	conn, err := net.DialTimeout("unix", dir.Socket(), time.Second)
-	if err != nil {
-		fmt.Fprintf(out, "Warning: nothing listens on %s. Until certshift does, logs, exec, Service webhooks and aggregated APIs fail.\n", dir.Socket())
-		return nil
-	}
-	return conn.Close()
+	return nil
 }
 
 func restoreAPIServer(out io.Writer, _ apiserver.Dir, manifest *apiserver.Manifest) error {
