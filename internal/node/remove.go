@@ -50,7 +50,7 @@ func (n Node) Remove(ctx context.Context, o Options) error {
 }
 
 func (s survey) frontGone(ctx context.Context) error {
-	const fix = "the kubelet could not take the port back. Delete the DaemonSet, or take this node out of its selector, and run this again"
+	const fix = "the kubelet could not take the port back. Delete the DaemonSet, or take this node out of its selector, and run this again once its pod has gone"
 	if address, ok := s.sockets.find(s.kubelet.Port, specific); ok && (s.kubeletMoved() || s.kubelet.wildcard()) {
 		return fmt.Errorf("the front listens on %s, so %s", address, fix)
 	}

@@ -240,6 +240,7 @@ func TestRemoveRefusesWhileAFrontRuns(t *testing.T) {
 		"listens on 192.0.2.1:10250":     func(d *disk) { d.listen("127.0.0.1:10250", "192.0.2.1:10250") },
 		"listens on [2001:db8::1]:10250": func(d *disk) { d.listen("[2001:db8::1]:10250") },
 		"a front runs":                   func(d *disk) { d.startFront(nil) },
+		"once its pod has gone":          func(d *disk) { d.listen("127.0.0.1:10250", "192.0.2.1:10250") },
 		"cannot tell":                    func(d *disk) { d.startFront(func(s *report.Status) { *s = report.Status{} }) },
 	} {
 		t.Run(want, func(t *testing.T) {
