@@ -1,5 +1,6 @@
 # Runs `certshift node` on a node that you have no shell on. It works while logs and exec do not.
-# Put in the node's name and your image, and for removal change the verb to remove. See docs/kubelet.md.
+# Put in the node's name and your image, and for removal change the verb to remove. The Job's own name must be new,
+# and at most 63 characters long. docs/kubelet.md has a command that sees to it.
 apiVersion: batch/v1
 kind: Job
 metadata:
