@@ -107,8 +107,14 @@ func (r *revision) holders() []*holder {
 	return slices.DeleteFunc([]*holder{r.serving, r.client, r.signer}, func(h *holder) bool { return h == nil })
 }
 
-func (r *revision) bundles() []*bundle {
-	return slices.Concat(r.callerCAs, r.crls, r.upstreamCAs, r.watchCAs, r.trustedBy)
+// bundles lists each once: a node watch mostly has the upstream's own CA.
+func (r *revision) bundles() (all []*bundle) {
+	for _, b := range slices.Concat(r.callerCAs, r.crls, r.upstreamCAs, r.watchCAs, r.trustedBy) {
+		if !slices.Contains(all, b) {
+			all = append(all, b)
+		}
+	}
+	return all
 }
 
 func (r *revision) upkeep(now time.Time) {

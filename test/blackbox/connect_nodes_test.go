@@ -106,6 +106,9 @@ func TestConnectStartsBeforeTheAPIServerAndFollowsItsNodes(t *testing.T) {
 	target := e.admin("127.0.0.1")
 	e.Eventually(func() error { return e.reaches("127.0.0.1", e.Upstream) })
 	waitText(t, e.Proxy, "Node addresses ignored")
+	if bundles := e.Status().Listeners[0].Bundles; len(bundles) != 2 {
+		t.Errorf("the watch shares the upstream's CA, but status lists %d bundles", len(bundles))
+	}
 
 	streams, load := e.OpenStreams(target), harness.StartLoad(t, target)
 	for range 5 {
