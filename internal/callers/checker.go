@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -18,8 +19,6 @@ import (
 
 const (
 	cachedChains = 4096
-	// An untrusted chain may become valid by the clock alone.
-	distrustLasts = 500 * time.Millisecond
 	// A caller is asked to reconnect during the second half of its certificate's life, but for no longer than this.
 	longestNotice = 10 * time.Minute
 	// A longer description could end the connection that carries all checks.
@@ -61,6 +60,8 @@ type verdict struct {
 	from, until time.Time
 }
 
+func (v verdict) holdsAt(now time.Time) bool { return !now.Before(v.from) && !now.After(v.until) }
+
 // Checker applies a Policy.
 type Checker struct {
 	policy  Policy
@@ -68,14 +69,6 @@ type Checker struct {
 
 	mu    sync.Mutex
 	trust *trust
-}
-
-// trust is what the bundles held at one moment, and the verdicts reached by it.
-type trust struct {
-	bundles  []*pki.Bundle
-	roots    *x509.CertPool
-	revoked  revocations
-	verdicts *simplelru.LRU[[sha256.Size]byte, verdict]
 }
 
 // NewChecker returns a Checker.
@@ -103,7 +96,7 @@ func (c *Checker) current() *trust {
 	if slices.Contains(t.bundles, nil) {
 		cas = nil // A missing CRL could be the one that matters.
 	}
-	t.roots, c.trust = pki.Pool(cas), t
+	t.cas, t.roots, c.trust = cas, pki.Pool(cas), t
 	return t
 }
 
@@ -115,23 +108,42 @@ func (c *Checker) judge(header []byte, now time.Time) verdict {
 	t := c.current()
 	v, known := t.verdicts.Get(key)
 	c.mu.Unlock()
-	if known && !now.Before(v.from) && !now.After(v.until) {
+	if known && v.holdsAt(now) {
 		return v
 	}
-	v = c.verify(t, header, now)
+	shared, _, _ := t.judging.Do(string(key[:]), func() (any, error) { return c.reach(t, key, header, now), nil })
+	if v, known = shared.(verdict); known && v.holdsAt(now) {
+		return v
+	}
+	return c.reach(t, key, header, now) // A date lies between this request and the one that it waited for.
+}
+
+// reach returns a verdict that holds now. Another request may have left one since this one looked.
+func (c *Checker) reach(t *trust, key [sha256.Size]byte, header []byte, now time.Time) verdict {
 	c.mu.Lock()
-	t.verdicts.Add(key, v)
+	v, known := t.verdicts.Get(key)
 	c.mu.Unlock()
+	if !known || !v.holdsAt(now) {
+		v = c.verify(t, header, now)
+		c.mu.Lock()
+		t.verdicts.Add(key, v)
+		c.mu.Unlock()
+	}
 	return v
 }
 
 func (c *Checker) verify(t *trust, header []byte, now time.Time) verdict {
-	chain, err := t.verify(header, now)
+	shown, err := parseChain(header)
+	var chain []*x509.Certificate
+	if err == nil {
+		chain, err = t.verify(shown, now)
+	}
 	if err != nil {
-		v := verdict{result: Refused, why: err, leave: model.LeaveNow, from: now, until: now.Add(distrustLasts)}
+		v := verdict{result: Refused, why: err, leave: model.LeaveNow}
 		if c.policy.Auth.Mode == config.Optional {
 			v.result, v.leave = Anonymous, model.LeaveIfOnceTrusted
 		}
+		v.from, v.until = between(slices.Concat(shown, t.cas), now)
 		return v
 	}
 	v := c.authorize(chain[0]).described()
@@ -144,27 +156,19 @@ func (c *Checker) verify(t *trust, header []byte, now time.Time) verdict {
 	return v
 }
 
-// verify returns the path to a CA that is valid now, has nothing revoked in it, and lasts longest.
-func (t *trust) verify(header []byte, now time.Time) ([]*x509.Certificate, error) {
-	shown, err := parseChain(header)
-	if err != nil {
-		return nil, err
+// between returns the span around now in which none of the certificates starts or stops being valid.
+func between(certs []*x509.Certificate, now time.Time) (from, until time.Time) {
+	until = now.Add(math.MaxInt64)
+	for _, c := range certs {
+		for _, date := range []time.Time{c.NotBefore, c.NotAfter.Add(time.Nanosecond)} {
+			if !date.After(now) && date.After(from) {
+				from = date
+			} else if date.After(now) && !date.After(until) {
+				until = date.Add(-time.Nanosecond)
+			}
+		}
 	}
-	paths, err := shown[0].Verify(x509.VerifyOptions{
-		Roots: t.roots, Intermediates: pki.Pool(shown[1:]), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	})
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name(shown[0]), err)
-	}
-	paths = slices.DeleteFunc(paths, func(path []*x509.Certificate) bool { return slices.ContainsFunc(path, t.revoked.has) })
-	if len(paths) == 0 {
-		return nil, fmt.Errorf("%s: %w", name(shown[0]), errRevoked)
-	}
-	return slices.MaxFunc(paths, func(a, b []*x509.Certificate) int {
-		_, endA := pki.Validity(a)
-		_, endB := pki.Validity(b)
-		return endA.Compare(endB)
-	}), nil
+	return from, until
 }
 
 // judgeTunnel decides on a caller whose chain Envoy has just verified in the handshake.

@@ -1,9 +1,14 @@
 package blackbox
 
 import (
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"fmt"
 	"io"
+	"math/big"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -12,7 +17,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -120,6 +127,48 @@ func TestOutsizeRequestsAndCertificatesFailNoOtherCaller(t *testing.T) {
 			t.Errorf("%s %.20s to %.20s: got %s", c.method, c.path, c.host, reply.Status)
 		}
 	}
+	load.Flow(1)
+	load.Finish()
+}
+
+// costly returns a self-made caller whose issuer has so long a key that one signature takes about a second to refute.
+func costly(t *testing.T, p *harness.Proxy) traffic.Target {
+	t.Helper()
+	const bits = 1 << 18
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	check(t, err)
+	issuer := &x509.Certificate{Subject: pkix.Name{CommonName: "issuer"}, IsCA: true, BasicConstraintsValid: true}
+	leaf, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}, issuer, key.Public(), key)
+	check(t, err)
+	long := &rsa.PublicKey{N: new(big.Int).SetBit(big.NewInt(1), bits-1, 1), E: key.E}
+	above, err := x509.CreateCertificate(rand.Reader, issuer, &x509.Certificate{Subject: pkix.Name{CommonName: "root"}}, long, key)
+	check(t, err)
+	target := p.Target()
+	target.TLS.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		return &tls.Certificate{Certificate: [][]byte{leaf, above}, PrivateKey: key}, nil
+	}
+	return target
+}
+
+func TestAChainThatIsCostlyToRefuteFailsNoRequest(t *testing.T) {
+	t.Parallel()
+	p, ca := guarded(t, config.Optional)
+	p.Start()
+	load := harness.StartLoad(t, p.As(ca.Issue("bystander")))
+	var strangers errgroup.Group
+	for range 10 {
+		conn := harness.Connect(t, costly(t, p), traffic.HTTP2)
+		for range 10 {
+			strangers.Go(func() error {
+				reply, err := conn.Get("/")
+				if err == nil && reply.StatusCode != http.StatusOK {
+					err = fmt.Errorf("a stranger got %s", reply.Status)
+				}
+				return err
+			})
+		}
+	}
+	check(t, strangers.Wait())
 	load.Flow(1)
 	load.Finish()
 }
