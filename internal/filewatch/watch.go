@@ -2,9 +2,13 @@ package filewatch
 
 import (
 	"maps"
+	"os"
 	"path/filepath"
 	"time"
 )
+
+// headStart lets new content reach Envoy before the watches take up the processor.
+const headStart = time.Millisecond
 
 // Watch follows some files and folders.
 type Watch struct {
@@ -16,6 +20,7 @@ type Watch struct {
 	nodes                  map[*node]map[string]bool // the names that matter in each; "" is all of them
 	sum                    uint64
 	note                   string
+	created                string               // the last path that was made or renamed into place, until the next turn
 	writes                 map[string]time.Time // by file; "" is one that is not known
 	dirty, running, closed bool
 }
@@ -103,6 +108,10 @@ func (w *Watch) trigger() {
 
 func (w *Watch) run() {
 	for w.takeTurn() {
+		if w.linkSwapped() {
+			w.changed()
+			time.Sleep(headStart)
+		}
 		w.arm()
 		w.changed()
 	}
@@ -114,6 +123,17 @@ func (w *Watch) takeTurn() bool {
 	w.running = w.dirty && !w.closed && w.watcher.ctx.Err() == nil
 	w.dirty = false
 	return w.running
+}
+
+// linkSwapped reports whether the turn is for a new link, as in a Secret's volume. What that leads to is whole, so it
+// can be read before the watches have moved, provided that it is read again after.
+func (w *Watch) linkSwapped() bool {
+	w.watcher.mu.Lock()
+	created := w.created
+	w.created = ""
+	w.watcher.mu.Unlock()
+	_, err := os.Readlink(created)
+	return err == nil
 }
 
 // arm puts inotify watches on where the paths lead now. If that changed meanwhile, no event will say so, so it

@@ -153,6 +153,26 @@ func TestEachChangeIsHeardByInotifyAloneAndByThePollAlone(t *testing.T) {
 	}
 }
 
+func TestAChangeRightAfterTheFirstReadOfANewLinkIsHeard(t *testing.T) {
+	f := folder{t, t.TempDir()}
+	f.write("one/file", "old")
+	f.write("two/file", "first")
+	f.link("live", "one")
+	var heard atomic.Bool
+	withoutPoll(t).Watch([]string{f.at("live/file")}, func() {
+		switch text, _ := ReadFile(f.at("live/file")); string(text) {
+		case "first":
+			if err := os.WriteFile(f.at("two/file"), []byte("second"), 0o600); err != nil {
+				t.Error(err)
+			}
+		case "second":
+			heard.Store(true)
+		}
+	})
+	f.link("live", "two")
+	eventually(t, "the second text", heard.Load)
+}
+
 func TestWriteThroughAnotherName(t *testing.T) {
 	f, w := folder{t, t.TempDir()}, withoutPoll(t)
 	f.write("a/file", "1")

@@ -84,10 +84,13 @@ func (w *Watcher) dispatch(n *node, name string, event fsnotify.Event) {
 	}
 	for watch := range n.watches {
 		if names := watch.nodes[n]; name == "" || names[""] || names[name] {
-			if event.Has(fsnotify.Write) {
+			switch {
+			case event.Has(fsnotify.Write):
 				watch.wrote(event.Name)
-			} else if event.Has(fsnotify.Rename) || event.Has(fsnotify.Remove) {
+			case event.Has(fsnotify.Rename) || event.Has(fsnotify.Remove):
 				delete(watch.writes, event.Name) // It was a temporary file.
+			case event.Has(fsnotify.Create) && names[name]:
+				watch.created = event.Name
 			}
 			watch.trigger()
 		}
