@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/certshift/certshift/internal/pki"
 	"github.com/certshift/certshift/test/internal/harness"
 	"github.com/certshift/certshift/test/internal/traffic"
 )
@@ -15,6 +16,8 @@ const (
 	connections    = 16
 	requestsEach   = 50  // on each connection, in one turn
 	handshakesEach = 200 // in one turn
+	// copies of each proxy serve requests, since two processes of one program differ by some percent for as long as they run.
+	copies = 3
 	// settle lets a reload finish before the next proxy's turn. nginx keeps its old worker accepting for 100 ms.
 	settle = 150 * time.Millisecond
 )
@@ -62,24 +65,39 @@ func alternate(proxies []*proxy, rounds int, turn func(*proxy)) {
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1e3 }
 func microseconds(d time.Duration) float64 { return d.Seconds() * 1e6 }
 
+// measureRotation has the handshakes under way before the swap. Begun by it, they would end at the same moments in
+// every turn, and the figure could move only by whole handshakes.
 func measureRotation(s *scene, pl plan, r results) {
 	alternate(s.startAll(pl, plainHTTP), pl.rounds, func(p *proxy) {
 		pair := s.ca.Issue("server")
+		var shown time.Time
+		var caller errgroup.Group
+		caller.Go(func() (err error) {
+			shown, err = p.dialUntil(pair)
+			return err
+		})
 		replaced := p.replace(pair)
 		p.renew(pair)
-		for shown := false; !shown; {
-			c, err := p.dial()
-			harness.Check(s.t, err)
-			took := time.Since(replaced)
-			c.Close()
-			if shown = c.ConnectionState().PeerCertificates[0].Equal(pair.Leaf()); shown {
-				r.add(rowRotate, p.name, milliseconds(took))
-			} else if took > traffic.Patience {
-				s.t.Fatalf("%s does not serve the new certificate", p.name)
-			}
-		}
+		harness.Check(s.t, caller.Wait())
+		r.add(rowRotate, p.name, milliseconds(shown.Sub(replaced)))
 		time.Sleep(settle)
 	})
+}
+
+// dialUntil shakes hands back to back, and returns when the first handshake that showed a pair ended.
+func (p *proxy) dialUntil(pair *pki.Pair) (time.Time, error) {
+	for began := time.Now(); time.Since(began) < traffic.Patience; {
+		c, err := p.dial()
+		if err != nil {
+			return time.Time{}, err
+		}
+		ended := time.Now()
+		c.Close()
+		if c.ConnectionState().PeerCertificates[0].Equal(pair.Leaf()) {
+			return ended, nil
+		}
+	}
+	return time.Time{}, fmt.Errorf("%s does not serve the new certificate", p.name)
 }
 
 func measureDrain(s *scene, pl plan, r results) {
@@ -116,7 +134,9 @@ func measureRequests(s *scene, pl plan, r results) {
 	rows := map[mode]string{plainHTTP: rowHTTP, plainTCP: rowTCP, clientAuth: rowClientAuth}
 	var proxies []*proxy
 	for _, m := range []mode{plainHTTP, plainTCP, clientAuth} {
-		proxies = append(proxies, s.startAll(pl, m)...)
+		for range copies {
+			proxies = append(proxies, s.startAll(pl, m)...)
+		}
 	}
 	turns := map[*proxy]func() float64{}
 	for _, p := range proxies {
