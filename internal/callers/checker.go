@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	cachedChains = 4096
+	cachedChains   = 4096
+	longestSubject = 1024 // bytes, of one that is named in a refusal
 	// A caller is asked to reconnect during the second half of its certificate's life, but for no longer than this.
 	longestNotice = 10 * time.Minute
 	// A longer description could end the connection that carries all checks.
@@ -213,5 +214,10 @@ var (
 
 // name is short, since anybody can show a certificate and its refusal is cached and logged.
 func name(c *x509.Certificate) string {
-	return fmt.Sprintf("%.256s (serial %.64s)", c.Subject.String(), pki.Serial(c))
+	// Rendering takes time by the square of the number of attributes.
+	subject := fmt.Sprintf("a subject of %d bytes", len(c.RawSubject))
+	if len(c.RawSubject) <= longestSubject {
+		subject = c.Subject.String()
+	}
+	return fmt.Sprintf("%.256s (serial %.64s)", subject, pki.Serial(c))
 }

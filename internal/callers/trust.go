@@ -2,6 +2,7 @@ package callers
 
 import (
 	"bytes"
+	"crypto/rsa"
 	"crypto/sha256"
 	"crypto/x509"
 	"fmt"
@@ -14,8 +15,11 @@ import (
 	"github.com/certshift/certshift/internal/pki"
 )
 
-// mostSignatures bounds the work on the intermediates that one caller sends.
-const mostSignatures = 32
+// These bound the work on the intermediates that one caller sends.
+const (
+	mostSignatures = 32
+	mostRSABits    = 16384
+)
 
 // trust is what the bundles held at one moment, and the verdicts reached by it.
 type trust struct {
@@ -35,7 +39,8 @@ func (t *trust) verify(shown []*x509.Certificate, now time.Time) ([]*x509.Certif
 		Roots: t.roots, Intermediates: pki.Pool(t.vouchedFor(shown[1:])), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name(shown[0]), err)
+		// As text, since the error holds the certificate and the verdict is cached.
+		return nil, fmt.Errorf("%s: %.512s", name(shown[0]), err.Error())
 	}
 	paths = slices.DeleteFunc(paths, func(path []*x509.Certificate) bool { return slices.ContainsFunc(path, t.revoked.has) })
 	if len(paths) == 0 {
@@ -51,14 +56,22 @@ func (t *trust) verify(shown []*x509.Certificate, now time.Time) ([]*x509.Certif
 // vouchedFor returns those of a caller's intermediates whose signatures lead down from a CA. Go works upwards, and
 // so would compute with whatever key a stranger sends, which can take seconds.
 func (t *trust) vouchedFor(sent []*x509.Certificate) []*x509.Certificate {
+	sent = slices.DeleteFunc(slices.Clone(sent), func(c *x509.Certificate) bool {
+		key, isRSA := c.PublicKey.(*rsa.PublicKey)
+		return !c.IsCA || isRSA && key.N.BitLen() > mostRSABits
+	})
 	known, left := slices.Clone(t.cas), mostSignatures
-	for i := 0; i < len(known); i++ {
-		for _, c := range sent {
-			if left == 0 || !bytes.Equal(c.RawIssuer, known[i].RawSubject) || slices.ContainsFunc(known, c.Equal) {
-				continue
-			}
-			if left--; c.CheckSignatureFrom(known[i]) == nil {
-				known = append(known, c)
+	// Key identifiers go first, so that many CAs of one name do not use up the signatures.
+	for _, byName := range []bool{false, true} {
+		for i := 0; i < len(known); i++ {
+			for _, c := range sent {
+				likely := bytes.Equal(c.RawIssuer, known[i].RawSubject) && (byName || bytes.Equal(c.AuthorityKeyId, known[i].SubjectKeyId))
+				if left == 0 || !likely || slices.ContainsFunc(known, c.Equal) {
+					continue
+				}
+				if left--; c.CheckSignatureFrom(known[i]) == nil {
+					known = append(known, c)
+				}
 			}
 		}
 	}

@@ -1,8 +1,13 @@
 package callers
 
 import (
+	"crypto/rsa"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"math/big"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -16,11 +21,16 @@ func TestOnlyIntermediatesUnderATrustedCAAreTried(t *testing.T) {
 	upper := ca.Intermediate("upper")
 	lower, forged := upper.Intermediate("lower"), testca.New("CA").Intermediate("upper")
 	trusted := &trust{cas: []*x509.Certificate{ca.Leaf()}}
+	outsize, altered := *upper.Leaf(), *upper.Leaf()
+	altered.Signature = nil
+	outsize.PublicKey = &rsa.PublicKey{N: new(big.Int).Lsh(big.NewInt(1), mostRSABits)}
 	for name, c := range map[string]struct{ sent, want []*x509.Certificate }{
-		"in any order":       {[]*x509.Certificate{lower.Leaf(), ca.Leaf(), upper.Leaf()}, []*x509.Certificate{upper.Leaf(), lower.Leaf()}},
-		"beside a namesake":  {[]*x509.Certificate{forged.Leaf(), upper.Leaf(), upper.Leaf()}, []*x509.Certificate{upper.Leaf()}},
-		"with a gap":         {[]*x509.Certificate{lower.Leaf(), forged.Leaf()}, nil},
-		"behind many forged": {append(slices.Repeat([]*x509.Certificate{forged.Leaf()}, mostSignatures), upper.Leaf()), nil},
+		"in any order":        {[]*x509.Certificate{lower.Leaf(), ca.Leaf(), upper.Leaf()}, []*x509.Certificate{upper.Leaf(), lower.Leaf()}},
+		"beside a namesake":   {[]*x509.Certificate{forged.Leaf(), upper.Leaf(), upper.Leaf()}, []*x509.Certificate{upper.Leaf()}},
+		"that is no CA":       {[]*x509.Certificate{ca.Issue("leaf").Leaf()}, nil},
+		"with too long a key": {[]*x509.Certificate{&outsize}, nil},
+		"with a gap":          {[]*x509.Certificate{lower.Leaf(), forged.Leaf()}, nil},
+		"behind many forged":  {append(slices.Repeat([]*x509.Certificate{&altered}, mostSignatures), upper.Leaf()), nil},
 	} {
 		if got := trusted.vouchedFor(c.sent); !slices.Equal(got, c.want) {
 			t.Errorf("%s: %d are tried, want %d", name, len(got), len(c.want))
@@ -50,5 +60,31 @@ func TestAnUntrustedChainIsVerifiedOnceUntilADatePasses(t *testing.T) {
 	}
 	if v := checker.judge(header, ca.Leaf().NotBefore); v.result != Verified {
 		t.Errorf("once its CA is valid it is %s: %v", v.result, v.why)
+	}
+}
+
+func TestManyCAsOfOneNameDoNotUseUpTheSignatures(t *testing.T) {
+	var cas []testca.CA
+	for range 2 * mostSignatures {
+		cas = append(cas, testca.New("CA"))
+	}
+	caller := cas[len(cas)-1].Intermediate("intermediate").Issue("caller")
+	checker := checkerFor(config.ClientAuth{Mode: config.Require}, &source{trusting(cas...)}, nil)
+	if v := checker.judge(shown(caller.Chain...), time.Now()); v.result != Verified {
+		t.Errorf("%s: %v", v.result, v.why)
+	}
+}
+
+func TestARefusalNeitherRendersNorKeepsAStrangersCertificate(t *testing.T) {
+	stranger := testca.New("other").Issue("stranger", func(c *x509.Certificate) {
+		c.Subject.ExtraNames = slices.Repeat([]pkix.AttributeTypeAndValue{{Type: []int{1, 2}, Value: "a"}}, 8000)
+	})
+	checker := checkerFor(config.ClientAuth{Mode: config.Require}, &source{trusting(testca.New("CA"))}, nil)
+	why := checker.judge(shown(stranger.Leaf()), time.Now()).why
+	if why == nil || !strings.HasPrefix(why.Error(), "a subject of ") || !strings.Contains(why.Error(), "unknown authority") {
+		t.Errorf("it was refused with: %.100v", why)
+	}
+	if errors.As(why, new(x509.UnknownAuthorityError)) {
+		t.Error("the cached reason holds the certificate")
 	}
 }
