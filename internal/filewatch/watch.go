@@ -2,7 +2,6 @@ package filewatch
 
 import (
 	"maps"
-	"os"
 	"path/filepath"
 	"time"
 )
@@ -20,7 +19,7 @@ type Watch struct {
 	nodes                  map[*node]map[string]bool // the names that matter in each; "" is all of them
 	sum                    uint64
 	note                   string
-	created                string               // the last path that was made or renamed into place, until the next turn
+	swapped                bool                 // the link of a volume, since the last turn
 	writes                 map[string]time.Time // by file; "" is one that is not known
 	dirty, running, closed bool
 }
@@ -108,7 +107,7 @@ func (w *Watch) trigger() {
 
 func (w *Watch) run() {
 	for w.takeTurn() {
-		if w.linkSwapped() {
+		if w.volumeSwapped() {
 			w.changed()
 			time.Sleep(headStart)
 		}
@@ -125,15 +124,14 @@ func (w *Watch) takeTurn() bool {
 	return w.running
 }
 
-// linkSwapped reports whether the turn is for a new link, as in a Secret's volume. What that leads to is whole, so it
-// can be read before the watches have moved, provided that it is read again after.
-func (w *Watch) linkSwapped() bool {
+// volumeSwapped reports whether the turn is for the kubelet's update of a volume. Its files are whole by then, so they
+// can be read before the watches have moved, provided that they are read again after.
+func (w *Watch) volumeSwapped() bool {
 	w.watcher.mu.Lock()
-	created := w.created
-	w.created = ""
-	w.watcher.mu.Unlock()
-	_, err := os.Readlink(created)
-	return err == nil
+	defer w.watcher.mu.Unlock()
+	swapped := w.swapped
+	w.swapped = false
+	return swapped
 }
 
 // arm puts inotify watches on where the paths lead now. If that changed meanwhile, no event will say so, so it

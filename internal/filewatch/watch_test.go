@@ -153,14 +153,14 @@ func TestEachChangeIsHeardByInotifyAloneAndByThePollAlone(t *testing.T) {
 	}
 }
 
-func TestAChangeRightAfterTheFirstReadOfANewLinkIsHeard(t *testing.T) {
+func TestAChangeRightAfterTheFirstReadOfASwappedVolumeIsHeard(t *testing.T) {
 	f := folder{t, t.TempDir()}
 	f.write("one/file", "old")
 	f.write("two/file", "first")
-	f.link("live", "one")
+	f.link("..data", "one")
 	var heard atomic.Bool
-	withoutPoll(t).Watch([]string{f.at("live/file")}, func() {
-		switch text, _ := ReadFile(f.at("live/file")); string(text) {
+	withoutPoll(t).Watch([]string{f.at("..data/file")}, func() {
+		switch text, _ := ReadFile(f.at("..data/file")); string(text) {
 		case "first":
 			if err := os.WriteFile(f.at("two/file"), []byte("second"), 0o600); err != nil {
 				t.Error(err)
@@ -169,7 +169,7 @@ func TestAChangeRightAfterTheFirstReadOfANewLinkIsHeard(t *testing.T) {
 			heard.Store(true)
 		}
 	})
-	f.link("live", "two")
+	f.link("..data", "two")
 	eventually(t, "the second text", heard.Load)
 }
 
