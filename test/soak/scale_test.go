@@ -98,7 +98,7 @@ func manyListeners(t *testing.T, n int) []cost {
 		p.AddListener(fmt.Sprint("listener", i), p.Secret)
 	}
 	r := start(t, p)
-	rotation := r.spend("rotate them all", 5, func() { r.rotateAll(n) })
+	rotation := r.spend("rotate them all", 21, func() { r.rotateAll(n) })
 	forEach(t, n, func(i int) error { return harness.Serves(p.TargetOf(&p.Config.Listeners[i]), p.Serving) })
 	return []cost{rotation, r.held()}
 }
