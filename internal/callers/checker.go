@@ -75,8 +75,10 @@ type Checker struct {
 // NewChecker returns a Checker.
 func NewChecker(p Policy) *Checker { return &Checker{policy: p, sources: slices.Concat(p.CAs, p.CRLs)} }
 
-// current returns the trust of this moment. The lock must be held.
+// current returns the trust of this moment.
 func (c *Checker) current() *trust {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.trust != nil && slices.EqualFunc(c.sources, c.trust.bundles, func(s Source, b *pki.Bundle) bool { return s.Bundle() == b }) {
 		return c.trust
 	}
@@ -104,32 +106,33 @@ func (c *Checker) current() *trust {
 // judge decides on the chain that Envoy put into a request's header.
 func (c *Checker) judge(header []byte, now time.Time) verdict {
 	now = now.Round(0) // Certificates go by the wall clock.
-	key := sha256.Sum256(header)
-	c.mu.Lock()
-	t := c.current()
-	v, known := t.verdicts.Get(key)
-	c.mu.Unlock()
-	if known && v.holdsAt(now) {
+	t, key := c.current(), sha256.Sum256(header)
+	if v, ok := c.cached(t, key, now); ok {
 		return v
 	}
 	shared, _, _ := t.judging.Do(string(key[:]), func() (any, error) { return c.reach(t, key, header, now), nil })
-	if v, known = shared.(verdict); known && v.holdsAt(now) {
+	if v, ok := shared.(verdict); ok && v.holdsAt(now) {
 		return v
 	}
 	return c.reach(t, key, header, now) // A date lies between this request and the one that it waited for.
 }
 
+func (c *Checker) cached(t *trust, key [sha256.Size]byte, now time.Time) (verdict, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	v, known := t.verdicts.Get(key)
+	return v, known && v.holdsAt(now)
+}
+
 // reach returns a verdict that holds now. Another request may have left one since this one looked.
 func (c *Checker) reach(t *trust, key [sha256.Size]byte, header []byte, now time.Time) verdict {
-	c.mu.Lock()
-	v, known := t.verdicts.Get(key)
-	c.mu.Unlock()
-	if !known || !v.holdsAt(now) {
-		v = c.verify(t, header, now)
-		c.mu.Lock()
-		t.verdicts.Add(key, v)
-		c.mu.Unlock()
+	if v, ok := c.cached(t, key, now); ok {
+		return v
 	}
+	v := c.verify(t, header, now)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t.verdicts.Add(key, v)
 	return v
 }
 
@@ -159,17 +162,11 @@ func (c *Checker) verify(t *trust, header []byte, now time.Time) verdict {
 
 // between returns the span around now in which none of the certificates starts or stops being valid.
 func between(certs []*x509.Certificate, now time.Time) (from, until time.Time) {
-	until = now.Add(math.MaxInt64)
-	for _, c := range certs {
-		for _, date := range []time.Time{c.NotBefore, c.NotAfter.Add(time.Nanosecond)} {
-			if !date.After(now) && date.After(from) {
-				from = date
-			} else if date.After(now) && !date.After(until) {
-				until = date.Add(-time.Nanosecond)
-			}
-		}
+	from, next := pki.DatesAround(certs, now)
+	if next.IsZero() {
+		return from, now.Add(math.MaxInt64)
 	}
-	return from, until
+	return from, next.Add(-time.Nanosecond)
 }
 
 // judgeTunnel decides on a caller whose chain Envoy has just verified in the handshake.
@@ -178,9 +175,7 @@ func (c *Checker) judgeTunnel(leafHeader, serialsHeader []byte) verdict {
 	if err != nil {
 		return verdict{result: Refused, why: err}
 	}
-	c.mu.Lock()
 	t := c.current()
-	c.mu.Unlock()
 	if t.revoked.has(leaf) || slices.ContainsFunc(above, t.revoked.hasSerial) {
 		return verdict{result: Refused, why: fmt.Errorf("%s: %w", name(leaf), errRevoked)}
 	}

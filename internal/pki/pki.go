@@ -86,16 +86,25 @@ func Validity(chain []*x509.Certificate) (from, until time.Time) {
 	return from, until
 }
 
-// NextDate returns the first moment after now at which one of the certificates starts or stops being valid, or zero.
-func NextDate(certs []*x509.Certificate, now time.Time) time.Time {
-	var next time.Time
+// DatesAround returns the last moment up to now, and the first after it, at which one of the certificates starts or
+// stops being valid. Either is zero if there is none.
+func DatesAround(certs []*x509.Certificate, now time.Time) (last, next time.Time) {
 	for _, c := range certs {
 		for _, date := range []time.Time{c.NotBefore, c.NotAfter.Add(time.Nanosecond)} {
-			if date.After(now) && (next.IsZero() || date.Before(next)) {
+			switch ahead := date.After(now); {
+			case ahead && (next.IsZero() || date.Before(next)):
 				next = date
+			case !ahead && date.After(last):
+				last = date
 			}
 		}
 	}
+	return last, next
+}
+
+// NextDate returns the first moment after now at which one of the certificates starts or stops being valid, or zero.
+func NextDate(certs []*x509.Certificate, now time.Time) time.Time {
+	_, next := DatesAround(certs, now)
 	return next
 }
 
