@@ -9,6 +9,7 @@ import (
 
 	"github.com/certshift/certshift/internal/callers"
 	"github.com/certshift/certshift/internal/envoy"
+	"github.com/certshift/certshift/internal/model"
 )
 
 const (
@@ -47,18 +48,36 @@ func (t *throttle) allow(reason string) (skipped int, ok bool) {
 	return skipped, true
 }
 
-func (p *proxy) handshakeFailed(f envoy.HandshakeFailure) {
+// slotByID returns a slot and its listener's name, or nil if it has been dropped.
+func (p *proxy) slotByID(id string) (*slot, string) {
 	slots := *p.slotList.Load()
-	at := slices.IndexFunc(slots, func(s *slot) bool { return s.id == f.ID })
+	at := slices.IndexFunc(slots, func(s *slot) bool { return s.id == id })
 	if at < 0 {
+		return nil, ""
+	}
+	return slots[at], slots[at].view.Load().revision.config.Name
+}
+
+func (p *proxy) responseRefused(f model.Failure) {
+	s, name := p.slotByID(f.ID)
+	if s == nil {
 		return
 	}
-	name := slots[at].view.Load().revision.config.Name
+	if skipped, ok := s.complaints.allow("upstream_protocol"); ok {
+		p.logger.Info("Upstream response refused", "listener", name, "peer", f.Peer, "status", f.Status, "detail", f.Details, "skipped", skipped)
+	}
+}
+
+func (p *proxy) handshakeFailed(f envoy.HandshakeFailure) {
+	s, name := p.slotByID(f.ID)
+	if s == nil {
+		return
+	}
 	p.metrics.HandshakeFailed(name, f.Reason, 1)
 	if f.Reason == envoy.Abandoned {
 		return
 	}
-	if skipped, ok := slots[at].complaints.allow(f.Reason); ok {
+	if skipped, ok := s.complaints.allow(f.Reason); ok {
 		p.logger.Info("TLS handshake failed", "listener", name, "peer", f.Peer, "reason", f.Reason, "detail", f.Detail, "skipped", skipped)
 	}
 }

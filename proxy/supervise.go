@@ -85,6 +85,7 @@ func (p *proxy) runEnvoy(life, steering context.Context) error {
 	// Fixed windows spare each step a ping.
 	server := grpc.NewServer(grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(16<<20))
 	e := &session{life: ctx, xds: xds.NewServer(ctx, server), admin: envoy.NewAdmin(adminSocket)}
+	p.checks.RegisterGate(server)
 	go func() { end(server.Serve(socket)) }()
 	defer server.Stop()
 	checks := p.checks.Server()
@@ -97,7 +98,7 @@ func (p *proxy) runEnvoy(life, steering context.Context) error {
 		defer close(exited)
 		end(envoy.Run(ctx, envoy.Options{
 			Binary: p.binary, Bootstrap: bootstrapFile, Concurrency: p.options.Concurrency,
-			Started: func(pid int) { started <- pid }, HandshakeFailed: p.handshakeFailed,
+			Started: func(pid int) { started <- pid }, HandshakeFailed: p.handshakeFailed, ResponseRefused: p.responseRefused,
 		}))
 	}()
 	select {

@@ -9,6 +9,7 @@ import (
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	metricsv3 "github.com/envoyproxy/go-control-plane/envoy/config/metrics/v3"
 	overloadv3 "github.com/envoyproxy/go-control-plane/envoy/config/overload/v3"
 	internallistenerv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/bootstrap/internal_listener/v3"
@@ -50,9 +51,12 @@ func bootstrap(controlSocket, adminSocket string) *bootstrapv3.Bootstrap {
 			CdsConfig: fromADS(),
 			LdsConfig: fromADS(),
 		},
-		StaticResources: &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{control, checkCluster(model.CheckSocket(controlSocket))}},
+		StaticResources: &bootstrapv3.Bootstrap_StaticResources{
+			Listeners: []*listenerv3.Listener{timerListener()},
+			Clusters:  []*clusterv3.Cluster{control, checkCluster(model.CheckSocket(controlSocket)), timerCluster()},
+		},
 		BootstrapExtensions: []*corev3.TypedExtensionConfig{
-			extension("envoy.bootstrap.internal_listener", &internallistenerv3.InternalListener{}),
+			extension("envoy.bootstrap.internal_listener", &internallistenerv3.InternalListener{BufferSizeKb: wrapperspb.UInt32(64)}),
 		},
 		LayeredRuntime:  runtimeLayers(),
 		StatsConfig:     statsConfig(),

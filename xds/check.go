@@ -39,7 +39,7 @@ end`
 // checkFilters ask the control plane about each request's caller, since Envoy verifies only in the handshake.
 func checkFilters() []*hcmv3.HttpFilter {
 	return []*hcmv3.HttpFilter{
-		checkFilter(model.CallerHeader),
+		checkFilter(),
 		// An acknowledged cluster may not have reached this worker yet.
 		dormantFilter(awaitFilterName, &ondemandv3.OnDemand{Odcds: &ondemandv3.OnDemandCds{Source: fromADS()}}),
 		luaFilter(reconnectFilterName, reconnectScript),
@@ -55,9 +55,9 @@ func checkCluster(socket string) *clusterv3.Cluster {
 	return cluster
 }
 
-// checkFilter fails closed. Beside the method and host it shows the check no header but these, and not the URL:
+// checkFilter fails closed. Beside the method and host it shows the check only the chain, and not the URL:
 // tokens never reach the control plane.
-func checkFilter(headers ...string) *hcmv3.HttpFilter {
+func checkFilter() *hcmv3.HttpFilter {
 	return dormantFilter(checkName, &extauthzv3.ExtAuthz{
 		Services: &extauthzv3.ExtAuthz_HttpService{HttpService: &extauthzv3.HttpService{
 			ServerUri: &corev3.HttpUri{
@@ -77,7 +77,7 @@ func checkFilter(headers ...string) *hcmv3.HttpFilter {
 		}},
 		StatusOnError:              &typev3.HttpStatus{Code: typev3.StatusCode_ServiceUnavailable},
 		ClearRouteCache:            true,
-		AllowedHeaders:             oneOf(headers...),
+		AllowedHeaders:             oneOf(model.CallerHeader),
 		DisallowedHeaders:          oneOf("authorization"), // Envoy would add it to those allowed.
 		ChargeClusterResponseStats: wrapperspb.Bool(false),
 		EmitClientSpan:             wrapperspb.Bool(false),
@@ -93,27 +93,23 @@ func oneOf(names ...string) *matcherv3.ListStringMatcher {
 	return list
 }
 
-// check makes a route's requests pass the check, whose answer names their cluster. So the rules that admit a
+// checkedRoute makes its requests pass the check, whose answer names their cluster. So the rules that admit a
 // caller and the certificate shown for them come from one revision, even in the middle of an edit.
-func check(route *routev3.Route, l *model.Listener, kind model.Kind) {
-	route.Name = model.Question(l.Checker(), kind)
+func checkedRoute(l *model.Listener, class requestClass) *routev3.Route {
+	route := class.route("")
+	route.Name = model.Question(l.Checker(), class.kind)
 	route.GetRoute().ClusterSpecifier = &routev3.RouteAction_ClusterHeader{ClusterHeader: model.ClusterHeader}
-	switchOn(route, checkName, nil)
-}
-
-func checkedRoute(l *model.Listener, kind model.Kind) *routev3.Route {
-	route := forward(matchKind(kind), "")
-	check(route, l, kind)
-	switchOn(route, awaitFilterName, nil)
-	switchOn(route, reconnectFilterName, nil)
+	for _, filter := range []string{checkName, awaitFilterName, reconnectFilterName} {
+		switchOn(route, filter, nil)
+	}
 	return route
 }
 
 // stayRoute spares the usual request the reconnect script. Envoy picks a route again after the check, and this one
 // matches an answer that names a cluster and asks nobody to leave. It has the check too, lest it ever match before.
 func stayRoute(l *model.Listener) *routev3.Route {
-	route := checkedRoute(l, model.Request)
-	route.Match.Headers = hasHeader(model.ClusterHeader)
+	route := checkedRoute(l, requestClass{kind: model.Request})
+	route.Match.Headers = []*routev3.HeaderMatcher{headerPresent(model.ClusterHeader, true)}
 	route.Match.DynamicMetadata = []*matcherv3.MetadataMatcher{{
 		Filter: answerNamespace,
 		Path:   []*matcherv3.MetadataMatcher_PathSegment{{Segment: &matcherv3.MetadataMatcher_PathSegment_Key{Key: model.LeaveHeader}}},

@@ -9,6 +9,8 @@ import (
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	internalupstreamv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/internal_upstream/v3"
+	rawbufferv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/raw_buffer/v3"
 	upstreamhttpv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/upstreams/http/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -22,6 +24,9 @@ import (
 // upstreamStreams is what HTTP/2 servers take at least. Envoy counts on it until the server has said, and dials more beyond.
 const upstreamStreams = 100
 
+// perClientIdle bounds the idle time of a client's own upstream connection, which Envoy keeps after that client has gone.
+const perClientIdle = time.Second
+
 // upstreamClusters returns the clusters that do not depend on the caller.
 func upstreamClusters(l *model.Listener) []*clusterv3.Cluster {
 	switch l.Config.Protocol {
@@ -31,19 +36,27 @@ func upstreamClusters(l *model.Listener) []*clusterv3.Cluster {
 		return tcpClusters(l)
 	default:
 		var clusters []*clusterv3.Cluster
-		for _, kind := range []model.Kind{model.Request, model.Upgrade, model.GRPC} {
-			name := l.Cluster(kind)
-			if !slices.ContainsFunc(clusters, func(c *clusterv3.Cluster) bool { return c.GetName() == name }) {
-				clusters = append(clusters, httpCluster(name, l, kind, l.Upstream.Certificate))
-			}
+		for _, kind := range pooledKinds(l) {
+			clusters = append(clusters, httpCluster(l.Cluster(kind), l, kind, l.Upstream.Certificate))
 		}
 		return clusters
 	}
 }
 
+// pooledKinds returns one kind of traffic for each cluster that a listener needs.
+func pooledKinds(l *model.Listener) (kinds []model.Kind) {
+	for _, kind := range model.HTTPKinds() {
+		if !slices.ContainsFunc(kinds, func(other model.Kind) bool { return l.Cluster(other) == l.Cluster(kind) }) {
+			kinds = append(kinds, kind)
+		}
+	}
+	return kinds
+}
+
 func httpCluster(name string, l *model.Listener, kind model.Kind, pair *pki.Pair) *clusterv3.Cluster {
-	cluster, pool := dialUpstream(name, l), l.Pool(kind)
-	cluster.TypedExtensionProtocolOptions = protocolOptions(upstreamHTTP(&l.Config.Upstream, pool))
+	cluster := dialUpstream(name, l)
+	cluster.ConnectionPoolPerDownstreamConnection = l.PoolPerClient(kind)
+	cluster.TypedExtensionProtocolOptions = protocolOptions(upstreamHTTP(l, kind))
 	cluster.TransportSocket = upstreamTLS(l, pair)
 	return cluster
 }
@@ -80,6 +93,15 @@ func staticCluster(name string, first *corev3.Address, others ...*corev3.Address
 	return cluster
 }
 
+// internalCluster leads to the internal listener of the same name, and passes shared filter state on to it.
+func internalCluster(name string) *clusterv3.Cluster {
+	cluster := staticCluster(name, internalAddress(name))
+	cluster.TransportSocket = transportSocket("internal", &internalupstreamv3.InternalUpstreamTransport{
+		TransportSocket: transportSocket("raw", &rawbufferv3.RawBuffer{}),
+	})
+	return cluster
+}
+
 // uncappedCluster has none of Envoy's limits of 1,024, which would turn the next exec or watch into a 503.
 func uncappedCluster(name string) *clusterv3.Cluster {
 	most := wrapperspb.UInt32(math.MaxInt32)
@@ -107,14 +129,23 @@ func tcpKeepalive(quiet, timeout time.Duration) *corev3.TcpKeepalive {
 }
 
 // upstreamHTTP closes an idle connection before the server does: a request that meets the server's close cannot be retried.
-func upstreamHTTP(upstream *config.Upstream, pool config.UpstreamProtocol) *upstreamhttpv3.HttpProtocolOptions {
-	h1, h2 := &corev3.Http1ProtocolOptions{EnableTrailers: true}, http2Options(upstreamStreams)
+func upstreamHTTP(l *model.Listener, kind model.Kind) *upstreamhttpv3.HttpProtocolOptions {
+	upstream := &l.Config.Upstream
+	idle, ping := time.Duration(upstream.IdleTimeout), upstream.Keepalive.Interval
+	if l.PoolPerClient(kind) {
+		idle = min(idle, perClientIdle)
+	}
+	if kind == model.GRPC {
+		ping = upstream.Keepalive.GRPCInterval
+	}
+	// Of a response that is chunked and has a length too, Envoy drops the length, as Go's client does.
+	h1, h2 := &corev3.Http1ProtocolOptions{EnableTrailers: true, AllowChunkedLength: true}, http2Options(upstreamStreams)
 	h2.ConnectionKeepalive = &corev3.KeepaliveSettings{
-		Interval: durationpb.New(time.Duration(upstream.Keepalive.Interval)),
+		Interval: durationpb.New(time.Duration(ping)),
 		Timeout:  durationpb.New(time.Duration(upstream.Keepalive.Timeout)),
 	}
 	options := new(upstreamhttpv3.HttpProtocolOptions)
-	switch pool {
+	switch l.Pool(kind) {
 	case config.Auto:
 		options.UpstreamProtocolOptions = &upstreamhttpv3.HttpProtocolOptions_AutoConfig{
 			AutoConfig: &upstreamhttpv3.HttpProtocolOptions_AutoHttpConfig{HttpProtocolOptions: h1, Http2ProtocolOptions: h2},
@@ -129,7 +160,7 @@ func upstreamHTTP(upstream *config.Upstream, pool config.UpstreamProtocol) *upst
 		}
 	}
 	options.CommonHttpProtocolOptions = &corev3.HttpProtocolOptions{
-		IdleTimeout:          durationpb.New(time.Duration(upstream.IdleTimeout)),
+		IdleTimeout:          durationpb.New(idle),
 		MaxHeadersCount:      wrapperspb.UInt32(headerCount),
 		MaxResponseHeadersKb: wrapperspb.UInt32(headerKiB),
 	}

@@ -17,12 +17,11 @@ import (
 	httpstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/set_filter_state/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	stampv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/set_filter_state/v3"
-	internalupstreamv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/internal_upstream/v3"
-	rawbufferv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/raw_buffer/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/certshift/certshift/internal/config"
 	"github.com/certshift/certshift/internal/model"
 	"github.com/certshift/certshift/internal/pki"
 )
@@ -30,9 +29,8 @@ import (
 // A connect listener tunnels what the API server dials. A tunnel to a known kubelet leads to an inner listener instead,
 // which ends the TLS and dials that kubelet anew.
 const (
-	targetKey    = "envoy.upstream.dynamic_host"
-	targetFormat = "%FILTER_STATE(" + targetKey + ":PLAIN)%"
-	callerKey    = "certshift.caller"
+	targetKey = "envoy.upstream.dynamic_host"
+	callerKey = "certshift.caller"
 )
 
 func innerName(l *model.Listener) string  { return l.Name(model.InnerStats) }
@@ -47,10 +45,11 @@ func kubeletName(l *model.Listener, kind model.Kind) string {
 
 func connectChain(l *model.Listener) *listenerv3.FilterChain {
 	// Only a hashable value keeps apart the connections to different targets.
-	target := filterState(targetKey, "envoy.hashable_string", "%REQ(:authority)%")
-	target.SharedWithUpstream = filterstatev3.FilterStateValue_ONCE
-	manager := tunnelManager(l.ID,
+	target := sharedState(targetKey, hashableString, "%REQ(:authority)%")
+	manager := connectionManager(l.ID,
 		httpFilter("target", &httpstatev3.Config{OnRequestHeaders: []*filterstatev3.FilterStateValue{target}}), resolveFilter())
+	manager.UpgradeConfigs = []*hcmv3.HttpConnectionManager_UpgradeConfig{{UpgradeType: http.MethodConnect}}
+	manager.DelayedCloseTimeout = never()
 	manager.RouteSpecifier = routesFromADS(routesName(l))
 	return chain(nil, networkFilter("http", manager))
 }
@@ -72,25 +71,25 @@ func innerListener(l *model.Listener) *listenerv3.Listener {
 	manager := connectionManager(l.ID+model.InnerStats, resolveFilter())
 	manager.RouteSpecifier = routesFromADS(innerName(l))
 	manager.LocalReplyConfig = explainFailures()
-	tls := serverTLS(l, "h2", "http/1.1")
+	manager.AccessLog = []*accesslogv3.AccessLog{failureLog(l)}
+	tls := serverTLS(l, config.ALPNHTTP2, config.ALPNHTTP1)
 	askForCertificate(tls, l, tlsv3.CertificateValidationContext_VERIFY_TRUST_CHAIN)
 
 	listener := internalListener(innerName(l), l)
 	listener.ListenerFilters = []*listenerv3.ListenerFilter{tlsInspector()}
 	listener.ListenerFiltersTimeout, listener.ContinueOnListenerFiltersTimeout = seconds(handshakeSeconds), true
-	addHTTPChains(listener, manager, "h2", transportSocket("tls", tls), networkFilter("caller", &stampv3.Config{
+	http1, http2 := httpChains(manager, transportSocket("tls", tls), networkFilter("caller", &stampv3.Config{
 		OnDownstreamTlsHandshake: []*filterstatev3.FilterStateValue{filterState(callerKey, "envoy.string", "%DOWNSTREAM_PEER_FINGERPRINT_256%")},
 	}))
-	for _, c := range listener.GetFilterChains() {
-		c.FilterChainMatch.TransportProtocol = "tls"
-	}
+	http1.FilterChainMatch = &listenerv3.FilterChainMatch{TransportProtocol: "tls"}
+	http2.FilterChainMatch = &listenerv3.FilterChainMatch{TransportProtocol: "tls", ApplicationProtocols: []string{config.ALPNHTTP2}}
 	// A node reports its own address, and could name a Service's. Plaintext and TLS for a Service stay untouched.
 	untouched := func() *listenerv3.FilterChain {
 		return chain(nil, resolveTargetFilter(l), networkFilter("tcp", tcpProxy(l.ID+model.InnerStats, tunnelName(l))))
 	}
 	service := untouched()
 	service.FilterChainMatch = &listenerv3.FilterChainMatch{ServerNames: []string{"*.svc"}}
-	listener.FilterChains, listener.DefaultFilterChain = append(listener.FilterChains, service), untouched()
+	listener.FilterChains, listener.DefaultFilterChain = []*listenerv3.FilterChain{http1, http2, service}, untouched()
 	return listener
 }
 
@@ -104,7 +103,7 @@ func explainFailures() *hcmv3.LocalReplyConfig {
 			}},
 			StatusCode: wrapperspb.UInt32(http.StatusInternalServerError),
 		}},
-		BodyFormat: format("certshift: kubelet " + targetFormat + ": %LOCAL_REPLY_BODY% (%UPSTREAM_TRANSPORT_FAILURE_REASON%)"),
+		BodyFormat: format("certshift: kubelet " + stateFormat(targetKey) + ": %LOCAL_REPLY_BODY% (%UPSTREAM_TRANSPORT_FAILURE_REASON%)"),
 	}
 }
 
@@ -112,16 +111,16 @@ func explainFailures() *hcmv3.LocalReplyConfig {
 // carries pods/proxy and services/proxy, which a user can aim at a kubelet.
 func innerRoutes(l *model.Listener) *routev3.RouteConfiguration {
 	var gatedRoutes, anonymous []*routev3.Route
-	for _, kind := range []model.Kind{model.Upgrade, model.Request} {
+	for _, class := range requestClasses(l) {
 		for _, local := range l.CallerCAs {
-			route := forward(matchKind(kind), kubeletName(l, kind))
+			route := class.route(kubeletName(l, class.kind))
 			route.Match.TlsContext = &routev3.RouteMatch_TlsContextMatchOptions{Presented: wrapperspb.Bool(true), Validated: wrapperspb.Bool(true)}
 			route.Match.FilterState = showed(local)
 			// Envoy verifies the name in Host, so that must be the address that was dialled.
-			route.GetRoute().HostRewriteSpecifier = &routev3.RouteAction_HostRewrite{HostRewrite: targetFormat}
+			route.GetRoute().HostRewriteSpecifier = &routev3.RouteAction_HostRewrite{HostRewrite: stateFormat(targetKey)}
 			gatedRoutes = append(gatedRoutes, route)
 		}
-		anonymous = append(anonymous, forward(matchKind(kind), anonymousName(l, kind)))
+		anonymous = append(anonymous, class.route(anonymousName(l, class.kind)))
 	}
 	return routeTable(innerName(l), anyHost(append(gatedRoutes, anonymous...)...))
 }
@@ -132,15 +131,8 @@ func showed(c *x509.Certificate) []*matcherv3.FilterStateMatcher {
 }
 
 func connectClusters(l *model.Listener) []*clusterv3.Cluster {
-	inner := staticCluster(innerName(l), internalAddress(innerName(l)))
-	inner.TransportSocket = transportSocket("internal", &internalupstreamv3.InternalUpstreamTransport{
-		TransportSocket: transportSocket("raw", &rawbufferv3.RawBuffer{}),
-	})
-	clusters := []*clusterv3.Cluster{inner, forwardCluster(tunnelName(l), l, true)}
-	for _, kind := range []model.Kind{model.Upgrade, model.Request} {
-		if kind == model.Request && l.Pool(kind) == l.Pool(model.Upgrade) {
-			break
-		}
+	clusters := []*clusterv3.Cluster{internalCluster(innerName(l)), forwardCluster(tunnelName(l), l, true)}
+	for _, kind := range pooledKinds(l) {
 		clusters = append(clusters,
 			forwardHTTPCluster(kubeletName(l, kind), l, kind, l.Upstream),
 			// No certificate and no verifying, as without the proxy.

@@ -58,9 +58,10 @@ func forwardCluster(name string, l *model.Listener, verified bool) *clusterv3.Cl
 
 func forwardHTTPCluster(name string, l *model.Listener, kind model.Kind, credentials model.Upstream) *clusterv3.Cluster {
 	verified := len(credentials.CAs) > 0
-	options := upstreamHTTP(&l.Config.Upstream, l.Pool(kind))
+	options := upstreamHTTP(l, kind)
 	options.UpstreamHttpProtocolOptions = &corev3.UpstreamHttpProtocolOptions{AutoSni: verified, AutoSanValidation: verified}
 	cluster := forwardCluster(name, l, verified)
+	cluster.ConnectionPoolPerDownstreamConnection = l.PoolPerClient(kind)
 	cluster.TypedExtensionProtocolOptions = protocolOptions(options)
 	cluster.TransportSocket = transportSocket("tls", clientTLS(credentials.Certificate, credentials.CAs))
 	return cluster

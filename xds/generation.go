@@ -41,10 +41,6 @@ func currentGeneration(l *model.Listener) []*matcherv3.FilterStateMatcher {
 	return stateIs(generationKey, strconv.Itoa(l.Generation))
 }
 
-func stateIs(key, value string) []*matcherv3.FilterStateMatcher {
-	return []*matcherv3.FilterStateMatcher{{Key: key, Matcher: &matcherv3.FilterStateMatcher_StringMatch{StringMatch: exactly(value)}}}
-}
-
 // leaveFilter puts "Connection: close" or GOAWAY on the response. It closes nothing by force.
 func leaveFilter() *hcmv3.HttpFilter {
 	return luaFilter(leaveFilterName, `function envoy_on_request(h) h:streamInfo():drainConnectionUponCompletion() end`)
@@ -53,12 +49,4 @@ func leaveFilter() *hcmv3.HttpFilter {
 // luaFilter shares its interpreter by name, or every listener and every edit would keep its own.
 func luaFilter(name, script string) *hcmv3.HttpFilter {
 	return dormantFilter(name, &luav3.Lua{SharedVmId: name, DefaultSourceCode: inlineText(script)})
-}
-
-func filterState(key, factory, value string) *filterstatev3.FilterStateValue {
-	return &filterstatev3.FilterStateValue{
-		Key:        &filterstatev3.FilterStateValue_ObjectKey{ObjectKey: key},
-		FactoryKey: factory,
-		Value:      &filterstatev3.FilterStateValue_FormatString{FormatString: format(value)},
-	}
 }

@@ -1,8 +1,7 @@
 package xds
 
 import (
-	"time"
-
+	accesslogv3 "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
 	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
@@ -13,9 +12,9 @@ import (
 	earlymutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/http/early_header_mutation/header_mutation/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/certshift/certshift/internal/config"
 	"github.com/certshift/certshift/internal/model"
 )
 
@@ -38,28 +37,24 @@ func serveHTTP(listener *listenerv3.Listener, l *model.Listener) {
 	manager.RouteSpecifier = routesFromADS(routesName(l))
 	manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE_SET
 	manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{Chain: true, Format: hcmv3.HttpConnectionManager_JSON}
+	manager.AccessLog = []*accesslogv3.AccessLog{failureLog(l)}
 
-	inspector, http2 := listenerFilter("http_inspector", &httpinspectorv3.HttpInspector{}), "h2c"
-	if l.Config.TLS != nil {
-		inspector, http2 = tlsInspector(), "h2"
+	http1, http2 := httpChains(manager, listenerTLS(l, l.Config.ALPN()...), stampFilter(l))
+	if l.Config.TLS == nil {
+		listener.ListenerFilters = append(listener.ListenerFilters, listenerFilter("http_inspector", &httpinspectorv3.HttpInspector{}))
+		chooseByALPN(listener, http1, []alpnChain{{"h2c", http2}})
+		return
 	}
-	listener.ListenerFilters = append(listener.ListenerFilters, inspector)
-	addHTTPChains(listener, manager, http2, listenerTLS(l, "h2", "http/1.1"), stampFilter(l))
-}
-
-// addHTTPChains splits the two versions of HTTP for the sake of how a connection ends. Envoy's one timer for that
-// both drops what a stalled reader has yet to take, and waits for the peer to close first. HTTP/1 must do neither,
-// as its close ends an upgraded stream. HTTP/2 must wait, or the caller's window updates draw a reset that loses the tail.
-func addHTTPChains(listener *listenerv3.Listener, manager *hcmv3.HttpConnectionManager, http2 string, tls *corev3.TransportSocket, first ...*listenerv3.Filter) {
-	for _, version := range []struct {
-		alpn   []string
-		linger time.Duration
-	}{{nil, 0}, {[]string{http2}, time.Hour}} {
-		manager.DelayedCloseTimeout = durationpb.New(version.linger)
-		c := chain(tls, append(first[:len(first):len(first)], networkFilter("http", manager))...)
-		c.FilterChainMatch = &listenerv3.FilterChainMatch{ApplicationProtocols: version.alpn}
-		listener.FilterChains = append(listener.FilterChains, c)
+	listener.ListenerFilters = append(listener.ListenerFilters, tlsInspector())
+	var choices []alpnChain
+	for _, name := range l.Config.ALPN() {
+		if name == config.ALPNHTTP2 {
+			choices = append(choices, alpnChain{name, http2})
+		} else {
+			choices = append(choices, alpnChain{name, http1})
+		}
 	}
+	chooseByALPN(listener, http1, choices)
 }
 
 func tlsInspector() *listenerv3.ListenerFilter {
@@ -86,6 +81,7 @@ func connectionManager(statPrefix string, filters ...*hcmv3.HttpFilter) *hcmv3.H
 			AcceptHttp_10:         true,
 			DefaultHostForHttp_10: "localhost",
 			EnableTrailers:        true,
+			AllowCustomMethods:    true,
 			// Some Java clients offer this upgrade on every plain request.
 			IgnoreHttp_11Upgrade: []*matcherv3.StringMatcher{{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: "TLS/"}}},
 		},

@@ -7,11 +7,9 @@ import (
 	accesslogv3 "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
-	streamlogv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/access_loggers/stream/v3"
 	proxyprotocolv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/proxy_protocol/v3"
 	echov3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/echo/v3"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/certshift/certshift/internal/config"
@@ -55,7 +53,7 @@ func portListener(l *model.Listener) *listenerv3.Listener {
 	case config.Connect:
 		listener.DefaultFilterChain = connectChain(l)
 	case config.TCP:
-		listener.DefaultFilterChain = tcpChain(l)
+		serveTCP(listener, l)
 	default:
 		serveHTTP(listener, l)
 	}
@@ -114,19 +112,4 @@ func networkFilter(name string, m proto.Message) *listenerv3.Filter {
 
 func listenerFilter(name string, m proto.Message) *listenerv3.ListenerFilter {
 	return &listenerv3.ListenerFilter{Name: name, ConfigType: &listenerv3.ListenerFilter_TypedConfig{TypedConfig: pack(m)}}
-}
-
-// connectionLog writes a model.Connection to standard output as each connection ends.
-func connectionLog(l *model.Listener) *accesslogv3.AccessLog {
-	line := &structpb.Struct{Fields: map[string]*structpb.Value{
-		"id":        structpb.NewStringValue(l.ID),
-		"peer":      structpb.NewStringValue("%DOWNSTREAM_REMOTE_ADDRESS%"),
-		"failure":   structpb.NewStringValue("%DOWNSTREAM_TRANSPORT_FAILURE_REASON%"),
-		"handshake": structpb.NewStringValue("%DOWNSTREAM_HANDSHAKE_DURATION%"),
-	}}
-	return &accesslogv3.AccessLog{Name: "connections", ConfigType: &accesslogv3.AccessLog_TypedConfig{TypedConfig: pack(&streamlogv3.StdoutAccessLog{
-		AccessLogFormat: &streamlogv3.StdoutAccessLog_LogFormat{
-			LogFormat: &corev3.SubstitutionFormatString{Format: &corev3.SubstitutionFormatString_JsonFormat{JsonFormat: line}},
-		},
-	})}}
 }

@@ -19,7 +19,7 @@ func routesName(l *model.Listener) string { return l.Name("routes") }
 func httpRoutes(l *model.Listener) *routev3.RouteConfiguration {
 	if l.Refusing {
 		return routeTable(routesName(l), anyHost(&routev3.Route{
-			Match: matchKind(model.Request),
+			Match: anyPath(),
 			Action: &routev3.Route_DirectResponse{DirectResponse: &routev3.DirectResponseAction{
 				Status: http.StatusUnauthorized, Body: inlineText("certshift: this listener has moved and has new rules for callers; reconnect\n"),
 			}},
@@ -36,49 +36,30 @@ func httpRoutes(l *model.Listener) *routev3.RouteConfiguration {
 }
 
 func callerRoutes(l *model.Listener) []*routev3.Route {
-	auth := l.Config.ClientAuth()
-	kinds := []model.Kind{model.Upgrade, model.GRPC, model.Request}
+	auth, classes := l.Config.ClientAuth(), requestClasses(l)
 	var routes []*routev3.Route
-	for _, kind := range kinds {
-		// The last kind matches all requests.
-		redundant := kind != model.Request && l.Cluster(kind) == l.Cluster(model.Request)
-		if redundant || auth != nil && auth.Mode != config.Optional {
-			continue
+	if auth == nil || auth.Mode == config.Optional {
+		for _, class := range classes {
+			route := class.route(l.Cluster(class.kind))
+			// Envoy's own copy describes unverified certificates too.
+			route.RequestHeadersToRemove = []string{model.CallerHeader}
+			if auth != nil {
+				route.Match.TlsContext = &routev3.RouteMatch_TlsContextMatchOptions{Presented: wrapperspb.Bool(false)}
+			}
+			routes = append(routes, route)
 		}
-		route := forward(matchKind(kind), l.Cluster(kind))
-		// Envoy's own copy describes unverified certificates too.
-		route.RequestHeadersToRemove = []string{model.CallerHeader}
-		if auth != nil {
-			route.Match.TlsContext = &routev3.RouteMatch_TlsContextMatchOptions{Presented: wrapperspb.Bool(false)}
+	}
+	if auth != nil {
+		routes = append(routes, stayRoute(l))
+		for _, class := range classes {
+			routes = append(routes, checkedRoute(l, class))
 		}
-		routes = append(routes, route)
-	}
-	if auth == nil {
-		return routes
-	}
-	routes = append(routes, stayRoute(l))
-	for _, kind := range kinds {
-		routes = append(routes, checkedRoute(l, kind))
 	}
 	return routes
 }
 
-func matchKind(kind model.Kind) *routev3.RouteMatch {
-	match := &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}}
-	switch kind {
-	case model.Upgrade:
-		match.Headers = hasHeader("upgrade")
-	case model.GRPC:
-		match.Grpc = &routev3.RouteMatch_GrpcRouteMatchOptions{}
-	case model.Tunnel:
-		match.PathSpecifier = &routev3.RouteMatch_ConnectMatcher_{ConnectMatcher: &routev3.RouteMatch_ConnectMatcher{}}
-	case model.Request:
-	}
-	return match
-}
-
-func hasHeader(name string) []*routev3.HeaderMatcher {
-	return []*routev3.HeaderMatcher{{Name: name, HeaderMatchSpecifier: &routev3.HeaderMatcher_PresentMatch{PresentMatch: true}}}
+func anyPath(headers ...*routev3.HeaderMatcher) *routev3.RouteMatch {
+	return &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}, Headers: headers}
 }
 
 // forward retries only what the upstream cannot have acted on.
@@ -92,7 +73,7 @@ func forward(match *routev3.RouteMatch, cluster string) *routev3.Route {
 
 // tunnel ends a CONNECT request and sends its bytes to a cluster.
 func tunnel(cluster string) *routev3.Route {
-	route := forward(matchKind(model.Tunnel), cluster)
+	route := forward(&routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_ConnectMatcher_{ConnectMatcher: &routev3.RouteMatch_ConnectMatcher{}}}, cluster)
 	route.GetRoute().RetryPolicy = nil
 	route.GetRoute().UpgradeConfigs = []*routev3.RouteAction_UpgradeConfig{{
 		UpgradeType:   http.MethodConnect,

@@ -147,7 +147,9 @@ func TestUnusedResourcesAreKeptForAGraceAndThenSwept(t *testing.T) {
 	}
 
 	r.Release(l.ID, 0)
-	r.clusters.offered["l1.r1.http1"].unused = time.Now()
+	for _, name := range []string{"l1.r1.http1", "l1.r1.upload", "l1.r1.grpc"} {
+		r.clusters.offered[name].unused = time.Now()
+	}
 	must(t, r.Sweep(t.Context()))
 	if held := r.versions(); len(held) > 0 {
 		t.Errorf("a released listener left %q", held)

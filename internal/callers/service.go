@@ -40,6 +40,12 @@ func (s *Service) Remove(name string, c *Checker) {
 	}
 }
 
+func (s *Service) checker(name string) *Checker {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.checkers[name]
+}
+
 // Server returns a server for Envoy's checks. All callers' checks share its connections, so its limits lie beyond
 // what Envoy lets a caller cause: to reach one would end a connection, and fail the others' requests.
 func (s *Service) Server() *http.Server {
@@ -54,21 +60,13 @@ func (s *Service) Server() *http.Server {
 // check is Envoy's external authorization. Only a 200 admits, and only to the cluster that it names.
 func (s *Service) check(w http.ResponseWriter, r *http.Request) {
 	name, kind := model.ParseQuestion(r.Header.Get(model.QuestionHeader))
-	s.mu.RLock()
-	checker := s.checkers[name]
-	s.mu.RUnlock()
+	checker := s.checker(name)
 	if checker == nil {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
 	}
-
-	var v verdict
-	if kind == model.Tunnel {
-		v = checker.judgeTunnel([]byte(r.Header.Get(model.LeafHeader)), []byte(r.Header.Get(model.SerialsHeader)))
-	} else {
-		v = checker.judge([]byte(r.Header.Get(model.CallerHeader)), time.Now())
-	}
-	checker.policy.Checked(v.result, v.why, func() string { return peer(r) })
+	v := checker.judge([]byte(r.Header.Get(model.CallerHeader)), time.Now())
+	checker.policy.Checked(v.result, v.why, func() string { return peer(r.Header.Get(model.PeerHeader)) })
 	w.Header()["Date"] = nil
 	if v.leave != "" {
 		w.Header().Set(model.LeaveHeader, v.leave)
@@ -83,8 +81,8 @@ func (s *Service) check(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func peer(r *http.Request) string {
-	address, err := netip.ParseAddrPort(r.Header.Get(model.PeerHeader))
+func peer(text string) string {
+	address, err := netip.ParseAddrPort(text)
 	if err != nil {
 		return "local"
 	}

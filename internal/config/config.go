@@ -81,14 +81,29 @@ func (l *Listener) ClientAuth() *ClientAuth {
 	return l.TLS.ClientAuth
 }
 
+// ALPN returns the protocols that the listener offers, in order of preference.
+func (l *Listener) ALPN() []string {
+	if l.TLS == nil {
+		return nil
+	}
+	return l.TLS.ALPN
+}
+
 // ServerTLS is the TLS that a listener offers.
 type ServerTLS struct {
 	Certificate  Certificate `json:"certificate"`
 	TrustedBy    []Bundle    `json:"trustedBy,omitempty"`
 	MinVersion   string      `json:"minVersion,omitempty"`
 	CipherSuites []string    `json:"cipherSuites,omitempty"`
+	ALPN         []string    `json:"alpn,omitempty"`
 	ClientAuth   *ClientAuth `json:"clientAuth,omitempty"`
 }
+
+// The ALPN names of the two versions of HTTP.
+const (
+	ALPNHTTP1 = "http/1.1"
+	ALPNHTTP2 = "h2"
+)
 
 // AuthMode says what becomes of a caller without a trusted certificate.
 type AuthMode string
@@ -137,8 +152,9 @@ type Upstream struct {
 
 // Keepalive sets how soon a dead upstream is found.
 type Keepalive struct {
-	Interval Duration `json:"interval,omitempty"`
-	Timeout  Duration `json:"timeout,omitempty"`
+	Interval     Duration `json:"interval,omitempty"`
+	Timeout      Duration `json:"timeout,omitempty"`
+	GRPCInterval Duration `json:"grpcInterval,omitempty"`
 }
 
 // UpstreamTLS is the TLS spoken to an upstream.

@@ -54,7 +54,7 @@ func requireError(t *testing.T, err error, parts ...string) {
 }
 
 func TestEveryFieldAndDefault(t *testing.T) {
-	second, keepalive := Duration(time.Second), Keepalive{Duration(5 * time.Second), Duration(5 * time.Second)}
+	second, keepalive := Duration(time.Second), Keepalive{Duration(5 * time.Second), Duration(5 * time.Second), Duration(10 * time.Minute)}
 	ca := []Bundle{{File: "/etc/cs/ca.crt"}}
 	want := &Config{
 		APIVersion: "certshift.io/v1", Kind: "Config",
@@ -67,6 +67,7 @@ func TestEveryFieldAndDefault(t *testing.T) {
 				TrustedBy:    []Bundle{{MutatingWebhook: "my-hook"}, {ValidatingWebhook: "my-hook"}},
 				MinVersion:   "1.2",
 				CipherSuites: []string{"TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256", "TLS_RSA_WITH_AES_128_GCM_SHA256"},
+				ALPN:         []string{"http/1.1", "h2"},
 				ClientAuth: &ClientAuth{
 					Mode:  Require,
 					CA:    []Bundle{{File: "/etc/cs/client-ca.crt"}, {ConfigMap: &ObjectKey{"auth", "kube-system", "client-ca-file"}}},
@@ -82,7 +83,7 @@ func TestEveryFieldAndDefault(t *testing.T) {
 			Name: "kubelet", Address: "[2001:db8::7]:10250", Protocol: HTTP, ReusePort: true, MaxConnections: 20000,
 			TLS: &ServerTLS{
 				Certificate: Certificate{CSR: &CSR{SignerName: "kubernetes.io/kubelet-serving", CommonName: "system:node:n1", IPAddresses: []string{"2001:db8::7"}}},
-				MinVersion:  "1.3", ClientAuth: &ClientAuth{Mode: Optional, CA: ca},
+				MinVersion:  "1.3", ALPN: []string{"h2", "http/1.1"}, ClientAuth: &ClientAuth{Mode: Optional, CA: ca},
 			},
 			Upstream: Upstream{
 				Address: "127.0.0.1:10250", Protocol: Auto, IdleTimeout: second, Keepalive: keepalive,
@@ -91,7 +92,7 @@ func TestEveryFieldAndDefault(t *testing.T) {
 		}, {
 			Name: "db", Address: "unix:///etc/cs/db.sock", Protocol: TCP, MaxConnections: 20000,
 			Upstream: Upstream{
-				Address: "db.example:5432", Keepalive: Keepalive{60 * second, 5 * second},
+				Address: "db.example:5432", Keepalive: Keepalive{Interval: 60 * second, Timeout: 5 * second},
 				TLS: &UpstreamTLS{CA: ca, Certificate: &Certificate{Dir: "/etc/cs/db"}},
 			},
 		}, {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"net/netip"
 	"net/url"
 	"regexp"
@@ -16,6 +17,9 @@ const (
 	notOnTCP     = "has no effect on a tcp listener, which sees no requests"
 	notOnConnect = "has no effect on a connect listener"
 )
+
+// Stock gRPC servers close a connection whose PINGs come less than five minutes apart.
+const defaultGRPCInterval = 10 * time.Minute
 
 func (v validator) listener(at field, l *Listener) {
 	if l.Name == "" {
@@ -44,14 +48,17 @@ func (v validator) listener(at field, l *Listener) {
 
 func (v validator) upstream(at field, l *Listener) {
 	u := &l.Upstream
+	grpcInterval := cmp.Or(time.Duration(u.Keepalive.Interval), defaultGRPCInterval)
 	v.duration(at.dot("keepalive.interval"), &u.Keepalive.Interval, 5*time.Second, 100*time.Millisecond, time.Hour)
 	v.duration(at.dot("keepalive.timeout"), &u.Keepalive.Timeout, 5*time.Second, 100*time.Millisecond, time.Hour)
 	if l.Protocol == TCP {
 		v.forbid(at.dot("protocol"), u.Protocol != "", notOnTCP)
 		v.forbid(at.dot("healthPath"), u.HealthPath != "", notOnTCP)
 		v.forbid(at.dot("idleTimeout"), v.written(at.dot("idleTimeout")), "has no effect on a tcp listener, which pools no connections")
+		v.forbid(at.dot("keepalive.grpcInterval"), v.written(at.dot("keepalive.grpcInterval")), notOnTCP)
 		return
 	}
+	v.duration(at.dot("keepalive.grpcInterval"), &u.Keepalive.GRPCInterval, grpcInterval, 100*time.Millisecond, time.Hour)
 	u.Protocol = choose(v, at.dot("protocol"), u.Protocol, Auto, HTTP1, HTTP2)
 	v.duration(at.dot("idleTimeout"), &u.IdleTimeout, time.Second, time.Millisecond, year)
 	if u.HealthPath != "" {

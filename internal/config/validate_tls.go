@@ -1,6 +1,7 @@
 package config
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -39,6 +40,7 @@ func (v validator) serverTLS(at field, l *Listener) {
 		v.add(at.dot("minVersion"), "is %q; write 1.2 or 1.3 (or VersionTLS12, VersionTLS13)", t.MinVersion)
 	}
 	v.cipherSuites(at.dot("cipherSuites"), t)
+	v.alpn(at.dot("alpn"), t, l.Protocol)
 	if t.ClientAuth != nil {
 		v.clientAuth(at.dot("clientAuth"), t.ClientAuth, l.Protocol)
 	}
@@ -71,6 +73,41 @@ func (v validator) cipherSuites(at field, t *ServerTLS) {
 		v.add(at, "names only TLS 1.3 suites, which are always on; set minVersion to 1.3, or add a TLS 1.2 suite")
 	}
 	t.CipherSuites = kept
+}
+
+// alpnName is printable ASCII but for the comma and the quote, by which Envoy joins a list of them.
+var alpnName = regexp.MustCompile(`^[!-&(-+\--~]{1,255}$`)
+
+const mostALPNNames = 16
+
+func (v validator) alpn(at field, t *ServerTLS, protocol Protocol) {
+	switch {
+	case len(t.ALPN) > mostALPNNames:
+		v.add(at, "has %d entries and the limit is %d; shorten it", len(t.ALPN), mostALPNNames)
+		return
+	case len(t.ALPN) == 0 && protocol == TCP:
+		t.ALPN = nil
+	case len(t.ALPN) == 0 && v.written(at) && !v.unreadable(at):
+		v.add(at, "is an empty list; write [%s] to switch HTTP/2 off, or remove it", ALPNHTTP1)
+	case len(t.ALPN) == 0:
+		t.ALPN = []string{ALPNHTTP2, ALPNHTTP1}
+	}
+	for i, text := range t.ALPN {
+		name := strings.TrimSpace(text)
+		if protocol != TCP {
+			name = strings.ToLower(name)
+		}
+		t.ALPN[i] = name
+		switch {
+		case v.unreadable(at.index(i)):
+		case !alpnName.MatchString(name):
+			v.add(at.index(i), "%q is not a protocol's name; write one name an entry, as in [%s, %s]", text, ALPNHTTP2, ALPNHTTP1)
+		case protocol != TCP && name != ALPNHTTP1 && name != ALPNHTTP2:
+			v.add(at.index(i), "is %q; an http listener speaks %s and %s, and any other needs protocol: tcp", text, ALPNHTTP2, ALPNHTTP1)
+		case slices.Contains(t.ALPN[:i], name):
+			v.add(at.index(i), "%q is listed twice; remove one", text)
+		}
+	}
 }
 
 func (v validator) clientAuth(at field, a *ClientAuth, protocol Protocol) {

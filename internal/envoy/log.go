@@ -68,5 +68,6 @@ func (l *ownLog) line(line []byte) {
 func expected(text string) bool {
 	return slices.ContainsFunc([]string{
 		" rejected: ", "cannot bind", "failed to bind or apply socket options", "caught ENVOY_SIGTERM", "DeltaAggregatedResources gRPC config stream",
+		"allow_custom_methods' is marked as work-in-progress",
 	}, func(part string) bool { return strings.Contains(text, part) })
 }

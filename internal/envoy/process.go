@@ -3,6 +3,7 @@ package envoy
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os/exec"
@@ -12,6 +13,8 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+
+	"github.com/certshift/certshift/internal/model"
 )
 
 // Options say how to run Envoy.
@@ -23,6 +26,8 @@ type Options struct {
 	Started func(pid int)
 	// HandshakeFailed is called for each connection to a TLS listener that ended without a handshake.
 	HandshakeFailed func(HandshakeFailure)
+	// ResponseRefused is called for each response of an upstream that Envoy would not pass on.
+	ResponseRefused func(model.Failure)
 }
 
 // Workers returns the number of worker threads to run: as asked, or for zero one a core and two at most.
@@ -50,7 +55,10 @@ func Run(ctx context.Context, o Options) error {
 	log := &ownLog{logger: logger}
 	cmd.Stderr = &lineWriter{each: log.line}
 	cmd.Stdout = &lineWriter{each: func(line []byte) {
-		if failure, ok := parseConnection(line); ok {
+		var refused model.Failure
+		if json.Unmarshal(line, &refused) == nil && refused.Details != "" {
+			o.ResponseRefused(refused)
+		} else if failure, ok := parseConnection(line); ok {
 			o.HandshakeFailed(failure)
 		}
 	}}

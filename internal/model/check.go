@@ -13,15 +13,19 @@ const (
 	PeerHeader = "x-certshift-peer"
 	// CallerHeader brings the chain as JSON, and takes the verified caller upstream as text.
 	CallerHeader = "x-forwarded-client-cert"
-	// LeafHeader and SerialsHeader describe a Tunnel's chain, which Envoy cannot give whole.
-	LeafHeader    = "x-certshift-leaf"
-	SerialsHeader = "x-certshift-serials"
 	// ClusterHeader is the check's choice of cluster.
 	ClusterHeader = "x-certshift-cluster"
 	// LeaveHeader, in the answer, tells the caller to reconnect: LeaveNow, or LeaveIfOnceTrusted.
 	LeaveHeader        = "x-certshift-leave"
 	LeaveNow           = "now"
 	LeaveIfOnceTrusted = "if_once_trusted"
+)
+
+// What Envoy tells the check of a tcp listener's client. It cannot give the whole chain.
+const (
+	LeafKey    = "certshift.leaf"
+	SerialsKey = "certshift.serials"
+	PeerKey    = "certshift.peer"
 )
 
 // HeaderFieldKiB is the longest header that Envoy takes over HTTP/2. A longer one ends the whole connection.

@@ -85,11 +85,15 @@ type Kind string
 
 // The kinds of traffic.
 const (
-	Request Kind = "request"
+	Request Kind = "request" // one without a body
+	Upload  Kind = "upload"  // one that may have a body
 	Upgrade Kind = "upgrade"
 	GRPC    Kind = "grpc"
 	Tunnel  Kind = "tunnel" // a connection of a tcp listener
 )
+
+// HTTPKinds returns the kinds of HTTP traffic in the order in which a request is matched. The last matches all.
+func HTTPKinds() []Kind { return []Kind{Upgrade, GRPC, Upload, Request} }
 
 // The suffixes that follow an ID in the statistics of a listener's inner parts.
 const (
@@ -107,6 +111,14 @@ type Connection struct {
 	Failure string `json:"failure"`
 	// Handshake is how many milliseconds the handshake took, and nil if it never ended.
 	Handshake *float64 `json:"handshake"`
+}
+
+// Failure is the line that Envoy writes when an upstream's response breaks the rules of HTTP.
+type Failure struct {
+	ID      string `json:"id"`
+	Peer    string `json:"peer"`
+	Status  int    `json:"status"`
+	Details string `json:"details"`
 }
 
 // ServerName returns the name that an upstream's certificate must have. A Unix socket has none unless one is given.
@@ -132,10 +144,20 @@ func (l *Listener) Pool(kind Kind) config.UpstreamProtocol {
 	}
 }
 
+// PoolPerClient reports whether each client's connection gets upstream connections of its own. An HTTP/2 connection
+// has one window for all its uploads, so a body that the server is slow to read would stall other clients' bodies.
+func (l *Listener) PoolPerClient(kind Kind) bool {
+	return (kind == Upload || kind == GRPC) && l.Pool(kind) != config.HTTP1
+}
+
 // Cluster names the cluster for a kind of traffic from a caller who gets no identity of their own.
 func (l *Listener) Cluster(kind Kind) string {
-	if kind == Tunnel {
+	switch {
+	case kind == Tunnel:
 		return l.RevisionName("tcp")
+	case l.PoolPerClient(kind):
+		return l.RevisionName(string(kind))
+	default:
+		return l.RevisionName(string(l.Pool(kind)))
 	}
-	return l.RevisionName(string(l.Pool(kind)))
 }

@@ -57,7 +57,7 @@ func TestTheCheckSeesNoTokenAndNoURL(t *testing.T) {
 	questions := overhear(t, p)
 	header := http.Header{
 		"Authorization": {"Bearer hush"}, "Cookie": {"a=hush"}, "Sec-Websocket-Protocol": {"hush"},
-		model.QuestionHeader: {"hush"}, model.PeerHeader: {"hush"}, model.LeafHeader: {"hush"},
+		model.QuestionHeader: {"hush"}, model.PeerHeader: {"hush"},
 	}
 	for _, protocol := range traffic.Protocols() {
 		reply, err := harness.Connect(t, p.As(ca.Issue("caller")), protocol).Do(http.MethodPost, "/hush?token=hush", header, strings.NewReader("hush"))

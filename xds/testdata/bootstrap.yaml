@@ -9,6 +9,7 @@ bootstrap_extensions:
 - name: envoy.bootstrap.internal_listener
   typed_config:
     '@type': type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
+    buffer_size_kb: 64
 dynamic_resources:
   ads_config:
     api_type: DELTA_GRPC
@@ -93,6 +94,98 @@ static_resources:
             max_header_field_size_kb: 256
             max_outbound_control_frames: 100000
             max_outbound_frames: 1000000
+  - circuit_breakers:
+      thresholds:
+      - max_connections: 2147483647
+        max_pending_requests: 2147483647
+        max_requests: 2147483647
+        max_retries: 2147483647
+    connect_timeout: 15s
+    load_assignment:
+      cluster_name: timer
+      endpoints:
+      - lb_endpoints:
+        - endpoint:
+            address:
+              envoy_internal_address:
+                server_listener_name: timer
+    name: timer
+    per_connection_buffer_limit_bytes: 131072
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        explicit_http_config:
+          http2_protocol_options:
+            initial_connection_window_size: 1073741824
+            initial_stream_window_size: 262144
+            max_concurrent_streams: 2147483647
+            max_header_field_size_kb: 256
+            max_outbound_control_frames: 100000
+            max_outbound_frames: 1000000
+  listeners:
+  - default_filter_chain:
+      filters:
+      - name: http
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+          common_http_protocol_options:
+            max_headers_count: 10000
+          early_header_mutation_extensions:
+          - name: save_proto
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+              mutations:
+              - remove: x-certshift-proto
+              - append:
+                  append_action: OVERWRITE_IF_EXISTS_OR_ADD
+                  header:
+                    key: x-certshift-proto
+                    value: '%REQ(x-forwarded-proto)%'
+          generate_request_id: false
+          http_filters:
+          - name: delay
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.filters.http.fault.v3.HTTPFault
+              delay:
+                fixed_delay: 3600s
+                percentage:
+                  numerator: 100
+          - name: router
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+              dynamic_stats: false
+              suppress_envoy_headers: true
+          http_protocol_options:
+            accept_http_10: true
+            allow_custom_methods: true
+            default_host_for_http_10: localhost
+            enable_trailers: true
+            ignore_http_11_upgrade:
+            - prefix: TLS/
+          http2_protocol_options:
+            initial_connection_window_size: 1073741824
+            initial_stream_window_size: 262144
+            max_concurrent_streams: 10000
+            max_header_field_size_kb: 256
+            max_outbound_control_frames: 100000
+            max_outbound_frames: 1000000
+            override_stream_error_on_invalid_http_message: true
+            stream_reset_burst: "100000"
+            stream_reset_rate: "10000"
+          max_request_headers_kb: 1024
+          normalize_path: false
+          proxy_100_continue: true
+          request_headers_timeout: 60s
+          route_config: {}
+          server_header_transformation: PASS_THROUGH
+          stat_prefix: timer
+          stream_flush_timeout: 0s
+          stream_idle_timeout: 0s
+          upgrade_configs:
+          - upgrade_type: websocket
+          - upgrade_type: spdy/3.1
+    internal_listener: {}
+    name: timer
 stats_config:
   stats_matcher:
     inclusion_list:

@@ -37,6 +37,20 @@ filter_chains:
   - name: http
     typed_config:
       '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+      access_log:
+      - filter:
+          response_flag_filter:
+            flags:
+            - UPE
+        name: failures
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+          log_format:
+            json_format:
+              details: '%RESPONSE_CODE_DETAILS%'
+              id: l1
+              peer: '%DOWNSTREAM_REMOTE_ADDRESS%'
+              status: '%RESPONSE_CODE%'
       common_http_protocol_options:
         max_headers_count: 10000
       delayed_close_timeout: 0s
@@ -53,6 +67,41 @@ filter_chains:
                 value: '%REQ(x-forwarded-proto)%'
       generate_request_id: false
       http_filters:
+      - disabled: true
+        name: linger
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+          default_source_code:
+            inline_string: |-
+              local function note(h, chunks) h:streamInfo():dynamicMetadata():set("certshift", "chunks", chunks) end
+              local function arriving(h)
+                local noted = h:streamInfo():dynamicMetadata():get("certshift")
+                return noted and noted.chunks
+              end
+
+              function envoy_on_request(h)
+                if not h:headers():get("expect") then note(h, 0) end
+                local chunks = 0
+                for _ in h:bodyChunks() do
+                  chunks = chunks + 1
+                  note(h, chunks)
+                end
+                note(h, false)
+              end
+
+              function envoy_on_response(h)
+                if not arriving(h) then return end
+                for _ in h:bodyChunks() do end
+                local last, quiet = nil, 0
+                for _ = 1, 200 do
+                  local chunks = arriving(h)
+                  quiet = chunks == last and quiet + 1 or 0
+                  if not chunks or quiet == 20 then return end
+                  last = chunks
+                  h:httpCall("timer", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", 50)
+                end
+              end
+          shared_vm_id: linger
       - name: resolve
         typed_config:
           '@type': type.googleapis.com/envoy.extensions.filters.http.dynamic_forward_proxy.v3.FilterConfig
@@ -73,6 +122,7 @@ filter_chains:
           suppress_envoy_headers: true
       http_protocol_options:
         accept_http_10: true
+        allow_custom_methods: true
         default_host_for_http_10: localhost
         enable_trailers: true
         ignore_http_11_upgrade:
@@ -176,9 +226,24 @@ filter_chains:
   - name: http
     typed_config:
       '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+      access_log:
+      - filter:
+          response_flag_filter:
+            flags:
+            - UPE
+        name: failures
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+          log_format:
+            json_format:
+              details: '%RESPONSE_CODE_DETAILS%'
+              id: l1
+              peer: '%DOWNSTREAM_REMOTE_ADDRESS%'
+              status: '%RESPONSE_CODE%'
       common_http_protocol_options:
         max_headers_count: 10000
-      delayed_close_timeout: 3600s
+      delayed_close_timeout: 1s
+      drain_timeout: 86400s
       early_header_mutation_extensions:
       - name: save_proto
         typed_config:
@@ -212,6 +277,7 @@ filter_chains:
           suppress_envoy_headers: true
       http_protocol_options:
         accept_http_10: true
+        allow_custom_methods: true
         default_host_for_http_10: localhost
         enable_trailers: true
         ignore_http_11_upgrade:
@@ -434,6 +500,7 @@ default_filter_chain:
           suppress_envoy_headers: true
       http_protocol_options:
         accept_http_10: true
+        allow_custom_methods: true
         default_host_for_http_10: localhost
         enable_trailers: true
         ignore_http_11_upgrade:
@@ -512,6 +579,104 @@ virtual_hosts:
       - key: certshift.caller
         string_match:
           exact: FINGERPRINT
+      headers:
+      - name: content-type
+        string_match:
+          safe_regex:
+            regex: (?i)application/grpc([+;].*)?
+      prefix: /
+      tls_context:
+        presented: true
+        validated: true
+    route:
+      cluster: l1.r1.grpc.CREDENTIALS
+      host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+  - match:
+      filter_state:
+      - key: certshift.caller
+        string_match:
+          exact: FINGERPRINT
+      headers:
+      - name: content-length
+        present_match: false
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: GET
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: HEAD
+      prefix: /
+      tls_context:
+        presented: true
+        validated: true
+    route:
+      cluster: l1.r1.upload.CREDENTIALS
+      host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      filter_state:
+      - key: certshift.caller
+        string_match:
+          exact: FINGERPRINT
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "16385"
+      prefix: /
+      tls_context:
+        presented: true
+        validated: true
+    route:
+      cluster: l1.r1.upload.CREDENTIALS
+      host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      filter_state:
+      - key: certshift.caller
+        string_match:
+          exact: FINGERPRINT
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "1"
+      prefix: /
+      tls_context:
+        presented: true
+        validated: true
+    route:
+      cluster: l1.r1.upload.CREDENTIALS
+      host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+  - match:
+      filter_state:
+      - key: certshift.caller
+        string_match:
+          exact: FINGERPRINT
       prefix: /
       tls_context:
         presented: true
@@ -530,6 +695,72 @@ virtual_hosts:
       prefix: /
     route:
       cluster: l1.r1.http1.anonymous
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+  - match:
+      headers:
+      - name: content-type
+        string_match:
+          safe_regex:
+            regex: (?i)application/grpc([+;].*)?
+      prefix: /
+    route:
+      cluster: l1.r1.grpc.anonymous
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+  - match:
+      headers:
+      - name: content-length
+        present_match: false
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: GET
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: HEAD
+      prefix: /
+    route:
+      cluster: l1.r1.upload.anonymous
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "16385"
+      prefix: /
+    route:
+      cluster: l1.r1.upload.anonymous
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "1"
+      prefix: /
+    route:
+      cluster: l1.r1.upload.anonymous
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -672,6 +903,7 @@ typed_extension_protocol_options:
     '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
     auto_config:
       http_protocol_options:
+        allow_chunked_length: true
         enable_trailers: true
       http2_protocol_options:
         connection_keepalive:
@@ -751,10 +983,178 @@ typed_extension_protocol_options:
     '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
     auto_config:
       http_protocol_options:
+        allow_chunked_length: true
         enable_trailers: true
       http2_protocol_options:
         connection_keepalive:
           interval: 5s
+          timeout: 5s
+        initial_connection_window_size: 1073741824
+        initial_stream_window_size: 262144
+        max_concurrent_streams: 100
+        max_header_field_size_kb: 256
+        max_outbound_control_frames: 100000
+        max_outbound_frames: 1000000
+    common_http_protocol_options:
+      idle_timeout: 1s
+      max_headers_count: 10000
+      max_response_headers_kb: 1024
+    upstream_http_protocol_options: {}
+upstream_connection_options:
+  tcp_keepalive:
+    keepalive_interval: 2
+    keepalive_probes: 3
+    keepalive_time: 5
+--- # Cluster
+circuit_breakers:
+  thresholds:
+  - max_connections: 2147483647
+    max_pending_requests: 2147483647
+    max_requests: 2147483647
+    max_retries: 2147483647
+cluster_type:
+  name: envoy.clusters.dynamic_forward_proxy
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig
+    dns_cache_config:
+      dns_cache_circuit_breaker:
+        max_pending_requests: 262144
+      dns_failure_refresh_rate:
+        base_interval: 1s
+        max_interval: 5s
+      dns_lookup_family: ALL
+      max_hosts: 262144
+      name: targets
+connect_timeout: 15s
+connection_pool_per_downstream_connection: true
+lb_policy: CLUSTER_PROVIDED
+name: l1.r1.grpc.CREDENTIALS
+per_connection_buffer_limit_bytes: 131072
+transport_socket:
+  name: tls
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+    common_tls_context:
+      tls_certificates:
+      - certificate_chain:
+          inline_bytes: CLIENT CHAIN
+        private_key:
+          inline_bytes: CLIENT KEY
+      tls_params:
+        ecdh_curves:
+        - X25519MLKEM768
+        - X25519
+        - P-256
+        - P-384
+        - P-521
+        signature_algorithms:
+        - ecdsa_secp256r1_sha256
+        - ecdsa_secp384r1_sha384
+        - ecdsa_secp521r1_sha512
+        - ed25519
+        - rsa_pss_rsae_sha256
+        - rsa_pss_rsae_sha384
+        - rsa_pss_rsae_sha512
+        - rsa_pkcs1_sha256
+        - rsa_pkcs1_sha384
+        - rsa_pkcs1_sha512
+        tls_maximum_protocol_version: TLSv1_3
+        tls_minimum_protocol_version: TLSv1_2
+      validation_context:
+        trusted_ca:
+          inline_bytes: CA
+    max_session_keys: 0
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+    auto_config:
+      http_protocol_options:
+        allow_chunked_length: true
+        enable_trailers: true
+      http2_protocol_options:
+        connection_keepalive:
+          interval: 600s
+          timeout: 5s
+        initial_connection_window_size: 1073741824
+        initial_stream_window_size: 262144
+        max_concurrent_streams: 100
+        max_header_field_size_kb: 256
+        max_outbound_control_frames: 100000
+        max_outbound_frames: 1000000
+    common_http_protocol_options:
+      idle_timeout: 1s
+      max_headers_count: 10000
+      max_response_headers_kb: 1024
+    upstream_http_protocol_options:
+      auto_san_validation: true
+      auto_sni: true
+upstream_connection_options:
+  tcp_keepalive:
+    keepalive_interval: 2
+    keepalive_probes: 3
+    keepalive_time: 5
+--- # Cluster
+circuit_breakers:
+  thresholds:
+  - max_connections: 2147483647
+    max_pending_requests: 2147483647
+    max_requests: 2147483647
+    max_retries: 2147483647
+cluster_type:
+  name: envoy.clusters.dynamic_forward_proxy
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig
+    allow_insecure_cluster_options: true
+    dns_cache_config:
+      dns_cache_circuit_breaker:
+        max_pending_requests: 262144
+      dns_failure_refresh_rate:
+        base_interval: 1s
+        max_interval: 5s
+      dns_lookup_family: ALL
+      max_hosts: 262144
+      name: targets
+connect_timeout: 15s
+connection_pool_per_downstream_connection: true
+lb_policy: CLUSTER_PROVIDED
+name: l1.r1.grpc.anonymous
+per_connection_buffer_limit_bytes: 131072
+transport_socket:
+  name: tls
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+    common_tls_context:
+      tls_params:
+        ecdh_curves:
+        - X25519MLKEM768
+        - X25519
+        - P-256
+        - P-384
+        - P-521
+        signature_algorithms:
+        - ecdsa_secp256r1_sha256
+        - ecdsa_secp384r1_sha384
+        - ecdsa_secp521r1_sha512
+        - ed25519
+        - rsa_pss_rsae_sha256
+        - rsa_pss_rsae_sha384
+        - rsa_pss_rsae_sha512
+        - rsa_pkcs1_sha256
+        - rsa_pkcs1_sha384
+        - rsa_pkcs1_sha512
+        tls_maximum_protocol_version: TLSv1_3
+        tls_minimum_protocol_version: TLSv1_2
+    max_session_keys: 0
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+    auto_config:
+      http_protocol_options:
+        allow_chunked_length: true
+        enable_trailers: true
+      http2_protocol_options:
+        connection_keepalive:
+          interval: 600s
           timeout: 5s
         initial_connection_window_size: 1073741824
         initial_stream_window_size: 262144
@@ -839,6 +1239,7 @@ typed_extension_protocol_options:
       max_response_headers_kb: 1024
     explicit_http_config:
       http_protocol_options:
+        allow_chunked_length: true
         enable_trailers: true
     upstream_http_protocol_options:
       auto_san_validation: true
@@ -908,6 +1309,7 @@ typed_extension_protocol_options:
       max_response_headers_kb: 1024
     explicit_http_config:
       http_protocol_options:
+        allow_chunked_length: true
         enable_trailers: true
     upstream_http_protocol_options: {}
 upstream_connection_options:
@@ -939,6 +1341,173 @@ connect_timeout: 15s
 lb_policy: CLUSTER_PROVIDED
 name: l1.r1.tunnel
 per_connection_buffer_limit_bytes: 131072
+upstream_connection_options:
+  tcp_keepalive:
+    keepalive_interval: 2
+    keepalive_probes: 3
+    keepalive_time: 5
+--- # Cluster
+circuit_breakers:
+  thresholds:
+  - max_connections: 2147483647
+    max_pending_requests: 2147483647
+    max_requests: 2147483647
+    max_retries: 2147483647
+cluster_type:
+  name: envoy.clusters.dynamic_forward_proxy
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig
+    dns_cache_config:
+      dns_cache_circuit_breaker:
+        max_pending_requests: 262144
+      dns_failure_refresh_rate:
+        base_interval: 1s
+        max_interval: 5s
+      dns_lookup_family: ALL
+      max_hosts: 262144
+      name: targets
+connect_timeout: 15s
+connection_pool_per_downstream_connection: true
+lb_policy: CLUSTER_PROVIDED
+name: l1.r1.upload.CREDENTIALS
+per_connection_buffer_limit_bytes: 131072
+transport_socket:
+  name: tls
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+    common_tls_context:
+      tls_certificates:
+      - certificate_chain:
+          inline_bytes: CLIENT CHAIN
+        private_key:
+          inline_bytes: CLIENT KEY
+      tls_params:
+        ecdh_curves:
+        - X25519MLKEM768
+        - X25519
+        - P-256
+        - P-384
+        - P-521
+        signature_algorithms:
+        - ecdsa_secp256r1_sha256
+        - ecdsa_secp384r1_sha384
+        - ecdsa_secp521r1_sha512
+        - ed25519
+        - rsa_pss_rsae_sha256
+        - rsa_pss_rsae_sha384
+        - rsa_pss_rsae_sha512
+        - rsa_pkcs1_sha256
+        - rsa_pkcs1_sha384
+        - rsa_pkcs1_sha512
+        tls_maximum_protocol_version: TLSv1_3
+        tls_minimum_protocol_version: TLSv1_2
+      validation_context:
+        trusted_ca:
+          inline_bytes: CA
+    max_session_keys: 0
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+    auto_config:
+      http_protocol_options:
+        allow_chunked_length: true
+        enable_trailers: true
+      http2_protocol_options:
+        connection_keepalive:
+          interval: 5s
+          timeout: 5s
+        initial_connection_window_size: 1073741824
+        initial_stream_window_size: 262144
+        max_concurrent_streams: 100
+        max_header_field_size_kb: 256
+        max_outbound_control_frames: 100000
+        max_outbound_frames: 1000000
+    common_http_protocol_options:
+      idle_timeout: 1s
+      max_headers_count: 10000
+      max_response_headers_kb: 1024
+    upstream_http_protocol_options:
+      auto_san_validation: true
+      auto_sni: true
+upstream_connection_options:
+  tcp_keepalive:
+    keepalive_interval: 2
+    keepalive_probes: 3
+    keepalive_time: 5
+--- # Cluster
+circuit_breakers:
+  thresholds:
+  - max_connections: 2147483647
+    max_pending_requests: 2147483647
+    max_requests: 2147483647
+    max_retries: 2147483647
+cluster_type:
+  name: envoy.clusters.dynamic_forward_proxy
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig
+    allow_insecure_cluster_options: true
+    dns_cache_config:
+      dns_cache_circuit_breaker:
+        max_pending_requests: 262144
+      dns_failure_refresh_rate:
+        base_interval: 1s
+        max_interval: 5s
+      dns_lookup_family: ALL
+      max_hosts: 262144
+      name: targets
+connect_timeout: 15s
+connection_pool_per_downstream_connection: true
+lb_policy: CLUSTER_PROVIDED
+name: l1.r1.upload.anonymous
+per_connection_buffer_limit_bytes: 131072
+transport_socket:
+  name: tls
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+    common_tls_context:
+      tls_params:
+        ecdh_curves:
+        - X25519MLKEM768
+        - X25519
+        - P-256
+        - P-384
+        - P-521
+        signature_algorithms:
+        - ecdsa_secp256r1_sha256
+        - ecdsa_secp384r1_sha384
+        - ecdsa_secp521r1_sha512
+        - ed25519
+        - rsa_pss_rsae_sha256
+        - rsa_pss_rsae_sha384
+        - rsa_pss_rsae_sha512
+        - rsa_pkcs1_sha256
+        - rsa_pkcs1_sha384
+        - rsa_pkcs1_sha512
+        tls_maximum_protocol_version: TLSv1_3
+        tls_minimum_protocol_version: TLSv1_2
+    max_session_keys: 0
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+    auto_config:
+      http_protocol_options:
+        allow_chunked_length: true
+        enable_trailers: true
+      http2_protocol_options:
+        connection_keepalive:
+          interval: 5s
+          timeout: 5s
+        initial_connection_window_size: 1073741824
+        initial_stream_window_size: 262144
+        max_concurrent_streams: 100
+        max_header_field_size_kb: 256
+        max_outbound_control_frames: 100000
+        max_outbound_frames: 1000000
+    common_http_protocol_options:
+      idle_timeout: 1s
+      max_headers_count: 10000
+      max_response_headers_kb: 1024
+    upstream_http_protocol_options: {}
 upstream_connection_options:
   tcp_keepalive:
     keepalive_interval: 2

@@ -62,9 +62,45 @@ address:
     port_value: 0
 continue_on_listener_filters_timeout: true
 enable_reuse_port: true
+filter_chain_matcher:
+  matcher_list:
+    matchers:
+    - on_match:
+        action:
+          name: alpn-h2
+          typed_config:
+            '@type': type.googleapis.com/google.protobuf.StringValue
+            value: alpn-h2
+      predicate:
+        single_predicate:
+          input:
+            name: alpn
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.matching.common_inputs.network.v3.ApplicationProtocolInput
+          value_match:
+            contains: '''h2'''
+    - on_match:
+        action:
+          name: default
+          typed_config:
+            '@type': type.googleapis.com/google.protobuf.StringValue
+            value: default
+      predicate:
+        single_predicate:
+          input:
+            name: alpn
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.matching.common_inputs.network.v3.ApplicationProtocolInput
+          value_match:
+            contains: '''http/1.1'''
+  on_no_match:
+    action:
+      name: default
+      typed_config:
+        '@type': type.googleapis.com/google.protobuf.StringValue
+        value: default
 filter_chains:
-- filter_chain_match: {}
-  filters:
+- filters:
   - config_discovery:
       config_source:
         ads: {}
@@ -75,6 +111,20 @@ filter_chains:
   - name: http
     typed_config:
       '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+      access_log:
+      - filter:
+          response_flag_filter:
+            flags:
+            - UPE
+        name: failures
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+          log_format:
+            json_format:
+              details: '%RESPONSE_CODE_DETAILS%'
+              id: l1
+              peer: '%DOWNSTREAM_REMOTE_ADDRESS%'
+              status: '%RESPONSE_CODE%'
       common_http_protocol_options:
         max_headers_count: 10000
       delayed_close_timeout: 0s
@@ -92,6 +142,41 @@ filter_chains:
       forward_client_cert_details: SANITIZE_SET
       generate_request_id: false
       http_filters:
+      - disabled: true
+        name: linger
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+          default_source_code:
+            inline_string: |-
+              local function note(h, chunks) h:streamInfo():dynamicMetadata():set("certshift", "chunks", chunks) end
+              local function arriving(h)
+                local noted = h:streamInfo():dynamicMetadata():get("certshift")
+                return noted and noted.chunks
+              end
+
+              function envoy_on_request(h)
+                if not h:headers():get("expect") then note(h, 0) end
+                local chunks = 0
+                for _ in h:bodyChunks() do
+                  chunks = chunks + 1
+                  note(h, chunks)
+                end
+                note(h, false)
+              end
+
+              function envoy_on_response(h)
+                if not arriving(h) then return end
+                for _ in h:bodyChunks() do end
+                local last, quiet = nil, 0
+                for _ = 1, 200 do
+                  local chunks = arriving(h)
+                  quiet = chunks == last and quiet + 1 or 0
+                  if not chunks or quiet == 20 then return end
+                  last = chunks
+                  h:httpCall("timer", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", 50)
+                end
+              end
+          shared_vm_id: linger
       - disabled: true
         name: check
         typed_config:
@@ -169,6 +254,7 @@ filter_chains:
           suppress_envoy_headers: true
       http_protocol_options:
         accept_http_10: true
+        allow_custom_methods: true
         default_host_for_http_10: localhost
         enable_trailers: true
         ignore_http_11_upgrade:
@@ -202,6 +288,7 @@ filter_chains:
       upgrade_configs:
       - upgrade_type: websocket
       - upgrade_type: spdy/3.1
+  name: default
   transport_socket:
     name: tls
     typed_config:
@@ -247,10 +334,7 @@ filter_chains:
       disable_stateless_session_resumption: true
       require_client_certificate: false
   transport_socket_connect_timeout: 15s
-- filter_chain_match:
-    application_protocols:
-    - h2
-  filters:
+- filters:
   - config_discovery:
       config_source:
         ads: {}
@@ -261,9 +345,24 @@ filter_chains:
   - name: http
     typed_config:
       '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+      access_log:
+      - filter:
+          response_flag_filter:
+            flags:
+            - UPE
+        name: failures
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+          log_format:
+            json_format:
+              details: '%RESPONSE_CODE_DETAILS%'
+              id: l1
+              peer: '%DOWNSTREAM_REMOTE_ADDRESS%'
+              status: '%RESPONSE_CODE%'
       common_http_protocol_options:
         max_headers_count: 10000
-      delayed_close_timeout: 3600s
+      delayed_close_timeout: 1s
+      drain_timeout: 86400s
       early_header_mutation_extensions:
       - name: save_proto
         typed_config:
@@ -355,6 +454,7 @@ filter_chains:
           suppress_envoy_headers: true
       http_protocol_options:
         accept_http_10: true
+        allow_custom_methods: true
         default_host_for_http_10: localhost
         enable_trailers: true
         ignore_http_11_upgrade:
@@ -388,6 +488,7 @@ filter_chains:
       upgrade_configs:
       - upgrade_type: websocket
       - upgrade_type: spdy/3.1
+  name: alpn-h2
   transport_socket:
     name: tls
     typed_config:
@@ -489,6 +590,104 @@ virtual_hosts:
       - key: certshift.generation
         string_match:
           exact: "1"
+      headers:
+      - name: content-type
+        string_match:
+          safe_regex:
+            regex: (?i)application/grpc([+;].*)?
+      prefix: /
+      tls_context:
+        presented: false
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.grpc
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      headers:
+      - name: content-length
+        present_match: false
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: GET
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: HEAD
+      prefix: /
+      tls_context:
+        presented: false
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.upload
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "16385"
+      prefix: /
+      tls_context:
+        presented: false
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.upload
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "1"
+      prefix: /
+      tls_context:
+        presented: false
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.upload
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
       prefix: /
       tls_context:
         presented: false
@@ -566,9 +765,109 @@ virtual_hosts:
       - key: certshift.generation
         string_match:
           exact: "1"
-      grpc: {}
+      headers:
+      - name: content-type
+        string_match:
+          safe_regex:
+            regex: (?i)application/grpc([+;].*)?
       prefix: /
     name: l1.callers/grpc
+    route:
+      cluster_header: x-certshift-cluster
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      await_cluster:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      check:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      reconnect:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      headers:
+      - name: content-length
+        present_match: false
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: GET
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: HEAD
+      prefix: /
+    name: l1.callers/upload
+    route:
+      cluster_header: x-certshift-cluster
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      await_cluster:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      check:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      reconnect:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "16385"
+      prefix: /
+    name: l1.callers/upload
+    route:
+      cluster_header: x-certshift-cluster
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      await_cluster:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      check:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      reconnect:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "1"
+      prefix: /
+    name: l1.callers/upload
     route:
       cluster_header: x-certshift-cluster
       retry_policy:
@@ -628,6 +927,102 @@ virtual_hosts:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
   - match:
+      headers:
+      - name: content-type
+        string_match:
+          safe_regex:
+            regex: (?i)application/grpc([+;].*)?
+      prefix: /
+      tls_context:
+        presented: false
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.grpc
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      headers:
+      - name: content-length
+        present_match: false
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: GET
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: HEAD
+      prefix: /
+      tls_context:
+        presented: false
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.upload
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "16385"
+      prefix: /
+      tls_context:
+        presented: false
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.upload
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "1"
+      prefix: /
+      tls_context:
+        presented: false
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.upload
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
       prefix: /
       tls_context:
         presented: false
@@ -703,9 +1098,106 @@ virtual_hosts:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
   - match:
-      grpc: {}
+      headers:
+      - name: content-type
+        string_match:
+          safe_regex:
+            regex: (?i)application/grpc([+;].*)?
       prefix: /
     name: l1.callers/grpc
+    route:
+      cluster_header: x-certshift-cluster
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      await_cluster:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      check:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      reconnect:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      headers:
+      - name: content-length
+        present_match: false
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: GET
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: HEAD
+      prefix: /
+    name: l1.callers/upload
+    route:
+      cluster_header: x-certshift-cluster
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      await_cluster:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      check:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      reconnect:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "16385"
+      prefix: /
+    name: l1.callers/upload
+    route:
+      cluster_header: x-certshift-cluster
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      await_cluster:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      check:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      reconnect:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "1"
+      prefix: /
+    name: l1.callers/upload
     route:
       cluster_header: x-certshift-cluster
       retry_policy:
@@ -807,10 +1299,83 @@ typed_extension_protocol_options:
     '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
     auto_config:
       http_protocol_options:
+        allow_chunked_length: true
         enable_trailers: true
       http2_protocol_options:
         connection_keepalive:
           interval: 5s
+          timeout: 5s
+        initial_connection_window_size: 1073741824
+        initial_stream_window_size: 262144
+        max_concurrent_streams: 100
+        max_header_field_size_kb: 256
+        max_outbound_control_frames: 100000
+        max_outbound_frames: 1000000
+    common_http_protocol_options:
+      idle_timeout: 1s
+      max_headers_count: 10000
+      max_response_headers_kb: 1024
+upstream_connection_options:
+  tcp_keepalive:
+    keepalive_interval: 2
+    keepalive_probes: 3
+    keepalive_time: 5
+--- # Cluster
+circuit_breakers:
+  thresholds:
+  - max_connections: 2147483647
+    max_pending_requests: 2147483647
+    max_requests: 2147483647
+    max_retries: 2147483647
+connect_timeout: 15s
+connection_pool_per_downstream_connection: true
+load_assignment:
+  cluster_name: l1.r1.grpc
+  endpoints:
+  - lb_endpoints:
+    - endpoint:
+        address:
+          socket_address:
+            address: 127.0.0.1
+            port_value: 10250
+name: l1.r1.grpc
+per_connection_buffer_limit_bytes: 131072
+transport_socket:
+  name: tls
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+    common_tls_context:
+      tls_params:
+        ecdh_curves:
+        - X25519MLKEM768
+        - X25519
+        - P-256
+        - P-384
+        - P-521
+        signature_algorithms:
+        - ecdsa_secp256r1_sha256
+        - ecdsa_secp384r1_sha384
+        - ecdsa_secp521r1_sha512
+        - ed25519
+        - rsa_pss_rsae_sha256
+        - rsa_pss_rsae_sha384
+        - rsa_pss_rsae_sha512
+        - rsa_pkcs1_sha256
+        - rsa_pkcs1_sha384
+        - rsa_pkcs1_sha512
+        tls_maximum_protocol_version: TLSv1_3
+        tls_minimum_protocol_version: TLSv1_2
+    max_session_keys: 0
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+    auto_config:
+      http_protocol_options:
+        allow_chunked_length: true
+        enable_trailers: true
+      http2_protocol_options:
+        connection_keepalive:
+          interval: 600s
           timeout: 5s
         initial_connection_window_size: 1073741824
         initial_stream_window_size: 262144
@@ -881,7 +1446,80 @@ typed_extension_protocol_options:
       max_response_headers_kb: 1024
     explicit_http_config:
       http_protocol_options:
+        allow_chunked_length: true
         enable_trailers: true
+upstream_connection_options:
+  tcp_keepalive:
+    keepalive_interval: 2
+    keepalive_probes: 3
+    keepalive_time: 5
+--- # Cluster
+circuit_breakers:
+  thresholds:
+  - max_connections: 2147483647
+    max_pending_requests: 2147483647
+    max_requests: 2147483647
+    max_retries: 2147483647
+connect_timeout: 15s
+connection_pool_per_downstream_connection: true
+load_assignment:
+  cluster_name: l1.r1.upload
+  endpoints:
+  - lb_endpoints:
+    - endpoint:
+        address:
+          socket_address:
+            address: 127.0.0.1
+            port_value: 10250
+name: l1.r1.upload
+per_connection_buffer_limit_bytes: 131072
+transport_socket:
+  name: tls
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+    common_tls_context:
+      tls_params:
+        ecdh_curves:
+        - X25519MLKEM768
+        - X25519
+        - P-256
+        - P-384
+        - P-521
+        signature_algorithms:
+        - ecdsa_secp256r1_sha256
+        - ecdsa_secp384r1_sha384
+        - ecdsa_secp521r1_sha512
+        - ed25519
+        - rsa_pss_rsae_sha256
+        - rsa_pss_rsae_sha384
+        - rsa_pss_rsae_sha512
+        - rsa_pkcs1_sha256
+        - rsa_pkcs1_sha384
+        - rsa_pkcs1_sha512
+        tls_maximum_protocol_version: TLSv1_3
+        tls_minimum_protocol_version: TLSv1_2
+    max_session_keys: 0
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+    auto_config:
+      http_protocol_options:
+        allow_chunked_length: true
+        enable_trailers: true
+      http2_protocol_options:
+        connection_keepalive:
+          interval: 5s
+          timeout: 5s
+        initial_connection_window_size: 1073741824
+        initial_stream_window_size: 262144
+        max_concurrent_streams: 100
+        max_header_field_size_kb: 256
+        max_outbound_control_frames: 100000
+        max_outbound_frames: 1000000
+    common_http_protocol_options:
+      idle_timeout: 1s
+      max_headers_count: 10000
+      max_response_headers_kb: 1024
 upstream_connection_options:
   tcp_keepalive:
     keepalive_interval: 2

@@ -1,129 +1,32 @@
 --- # Listener
 default_filter_chain:
   filters:
-  - name: http
+  - name: check
     typed_config:
-      '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
-      common_http_protocol_options:
-        max_headers_count: 10000
-      delayed_close_timeout: 0s
-      early_header_mutation_extensions:
-      - name: save_proto
-        typed_config:
-          '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
-          mutations:
-          - remove: x-certshift-proto
-          - append:
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-              header:
-                key: x-certshift-proto
-                value: '%REQ(x-forwarded-proto)%'
-      generate_request_id: false
-      http_filters:
-      - disabled: true
-        name: check
-        typed_config:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
-          allowed_headers:
-            patterns:
-            - exact: x-certshift-leaf
-            - exact: x-certshift-serials
-          charge_cluster_response_stats: false
-          clear_route_cache: true
-          disallowed_headers:
-            patterns:
-            - exact: authorization
-          emit_client_span: false
-          encode_raw_headers: true
-          http_service:
-            authorization_request:
-              headers_to_add:
-              - key: x-certshift-question
-                value: '%ROUTE_NAME%'
-              - key: x-certshift-peer
-                value: '%DOWNSTREAM_REMOTE_ADDRESS%'
-            authorization_response:
-              allowed_client_headers:
-                patterns:
-                - exact: www-authenticate
-              allowed_upstream_headers:
-                patterns:
-                - exact: x-certshift-cluster
-                - exact: x-forwarded-client-cert
-              dynamic_metadata_from_headers:
-                patterns:
-                - exact: x-certshift-leave
-            path_override: /
-            server_uri:
-              cluster: check
-              timeout: 10s
-              uri: http://check
-          status_on_error:
-            code: ServiceUnavailable
-      - name: router
-        typed_config:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
-          dynamic_stats: false
-          suppress_envoy_headers: true
-      http_protocol_options:
-        accept_http_10: true
-        default_host_for_http_10: localhost
-        enable_trailers: true
-        ignore_http_11_upgrade:
-        - prefix: TLS/
-      http2_protocol_options:
-        allow_connect: true
-        initial_connection_window_size: 1073741824
-        initial_stream_window_size: 262144
-        max_concurrent_streams: 10000
-        max_header_field_size_kb: 256
-        max_outbound_control_frames: 100000
-        max_outbound_frames: 1000000
-        override_stream_error_on_invalid_http_message: true
-        stream_reset_burst: "100000"
-        stream_reset_rate: "10000"
-      max_request_headers_kb: 1024
-      normalize_path: false
-      proxy_100_continue: true
-      request_headers_timeout: 60s
-      route_config:
-        internal_only_headers:
-        - x-certshift-cluster
-        name: l1.r1.gate
-        request_headers_to_remove:
-        - x-certshift-cluster
-        - x-certshift-proto
-        virtual_hosts:
-        - domains:
-          - '*'
-          name: any
-          request_headers_to_add:
-          - append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            header:
-              key: x-forwarded-proto
-              value: '%REQ(x-certshift-proto)%'
-          request_headers_to_remove:
-          - x-forwarded-proto
-          routes:
-          - match:
-              connect_matcher: {}
-            name: l1.r1.callers/tunnel
-            route:
-              cluster_header: x-certshift-cluster
-              timeout: 0s
-              upgrade_configs:
-              - connect_config: {}
-                upgrade_type: CONNECT
-            typed_per_filter_config:
-              check:
-                '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
-                config: {}
-      server_header_transformation: PASS_THROUGH
+      '@type': type.googleapis.com/envoy.extensions.filters.network.ratelimit.v3.RateLimit
+      descriptors:
+      - entries:
+        - key: certshift.leaf
+          value: '%FILTER_STATE(certshift.leaf:PLAIN)%'
+        - key: certshift.serials
+          value: '%FILTER_STATE(certshift.serials:PLAIN)%'
+        - key: certshift.peer
+          value: '%FILTER_STATE(certshift.peer:PLAIN)%'
+      domain: l1.r1.callers
+      failure_mode_deny: true
+      rate_limit_service:
+        grpc_service:
+          envoy_grpc:
+            cluster_name: control
+        transport_api_version: V3
       stat_prefix: l1inner
-      stream_flush_timeout: 0s
-      stream_idle_timeout: 0s
-      upgrade_configs:
-      - upgrade_type: CONNECT
+      timeout: 10s
+  - name: tcp
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy
+      cluster: l1.r1.tcp
+      idle_timeout: 0s
+      stat_prefix: l1inner
 internal_listener: {}
 name: l1.r1.gate
 per_connection_buffer_limit_bytes: 131072
@@ -191,8 +94,31 @@ address:
     address: 127.0.0.1
     port_value: 0
 continue_on_listener_filters_timeout: true
-default_filter_chain:
-  filters:
+enable_reuse_port: false
+filter_chains:
+- filters:
+  - name: client
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.filters.network.set_filter_state.v3.Config
+      on_downstream_tls_handshake:
+      - factory_key: envoy.hashable_string
+        format_string:
+          text_format_source:
+            inline_string: '%DOWNSTREAM_PEER_CERT%'
+        object_key: certshift.leaf
+        shared_with_upstream: ONCE
+      - factory_key: envoy.hashable_string
+        format_string:
+          text_format_source:
+            inline_string: '%DOWNSTREAM_PEER_CHAIN_SERIALS%'
+        object_key: certshift.serials
+        shared_with_upstream: ONCE
+      - factory_key: envoy.hashable_string
+        format_string:
+          text_format_source:
+            inline_string: '%DOWNSTREAM_REMOTE_ADDRESS%'
+        object_key: certshift.peer
+        shared_with_upstream: ONCE
   - name: tcp
     typed_config:
       '@type': type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy
@@ -200,18 +126,8 @@ default_filter_chain:
       idle_timeout: 0s
       max_early_data_bytes: 0
       stat_prefix: l1
-      tunneling_config:
-        headers_to_add:
-        - append_action: OVERWRITE_IF_EXISTS_OR_ADD
-          header:
-            key: x-certshift-leaf
-            value: '%DOWNSTREAM_PEER_CERT%'
-        - append_action: OVERWRITE_IF_EXISTS_OR_ADD
-          header:
-            key: x-certshift-serials
-            value: '%DOWNSTREAM_PEER_CHAIN_SERIALS%'
-        hostname: upstream:1
       upstream_connect_mode: ON_DOWNSTREAM_TLS_HANDSHAKE
+  name: default
   transport_socket:
     name: tls
     typed_config:
@@ -253,7 +169,6 @@ default_filter_chain:
       disable_stateless_session_resumption: true
       require_client_certificate: true
   transport_socket_connect_timeout: 15s
-enable_reuse_port: false
 listener_filters_timeout: 5s
 name: port-4cd623df2b9badca
 per_connection_buffer_limit_bytes: 131072
@@ -271,6 +186,7 @@ circuit_breakers:
     max_requests: 2147483647
     max_retries: 2147483647
 connect_timeout: 15s
+connection_pool_per_downstream_connection: true
 load_assignment:
   cluster_name: l1.r1.gate
   endpoints:
@@ -281,19 +197,14 @@ load_assignment:
             server_listener_name: l1.r1.gate
 name: l1.r1.gate
 per_connection_buffer_limit_bytes: 131072
-typed_extension_protocol_options:
-  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
-    '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-    common_http_protocol_options:
-      max_requests_per_connection: 1
-    explicit_http_config:
-      http2_protocol_options:
-        initial_connection_window_size: 1073741824
-        initial_stream_window_size: 262144
-        max_concurrent_streams: 1
-        max_header_field_size_kb: 256
-        max_outbound_control_frames: 100000
-        max_outbound_frames: 1000000
+transport_socket:
+  name: internal
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.transport_sockets.internal_upstream.v3.InternalUpstreamTransport
+    transport_socket:
+      name: raw
+      typed_config:
+        '@type': type.googleapis.com/envoy.extensions.transport_sockets.raw_buffer.v3.RawBuffer
 --- # Cluster
 circuit_breakers:
   thresholds:

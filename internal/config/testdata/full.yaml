@@ -12,6 +12,7 @@ listeners:
     certificate: {certFile: tls.crt, keyFile: ../keys/tls.key, passwordFile: /run/password}
     trustedBy: [{mutatingWebhook: my-hook}, {validatingWebhook: my-hook}]
     minVersion: 1.2
+    alpn: [http/1.1, h2]
     cipherSuites: [TLS_AES_128_GCM_SHA256, TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305, TLS_RSA_WITH_AES_128_GCM_SHA256]
     clientAuth:
       ca: [{file: client-ca.crt}, {configMap: {name: auth, namespace: kube-system, key: client-ca-file}}]

@@ -1,0 +1,73 @@
+package xds
+
+import (
+	"math"
+	"net/http"
+	"slices"
+
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+
+	"github.com/certshift/certshift/internal/model"
+)
+
+// smallBody fits one TLS record, so its client has written it before a response can come.
+const smallBody = 16 << 10
+
+// requestClass is the requests that one route takes.
+type requestClass struct {
+	kind    model.Kind
+	headers []*routev3.HeaderMatcher
+	// linger is set if the response may end while the client is still sending.
+	linger bool
+}
+
+// requestClasses returns the classes that a listener tells apart, in the order of matching.
+func requestClasses(l *model.Listener) []requestClass {
+	// Envoy's own match misses a content type with parameters, which gRPC servers take.
+	grpc := headerIs("content-type", &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_SafeRegex{
+		SafeRegex: &matcherv3.RegexMatcher{Regex: `(?i)application/grpc([+;].*)?`},
+	}})
+	// A route cannot see whether a request of no stated length has a body.
+	noLength := []*routev3.HeaderMatcher{headerPresent("content-length", false), methodIsNot(http.MethodGet), methodIsNot(http.MethodHead)}
+	classes := []requestClass{
+		{kind: model.Upgrade, headers: []*routev3.HeaderMatcher{headerPresent("upgrade", true)}},
+		{kind: model.GRPC, headers: []*routev3.HeaderMatcher{grpc}},
+		{kind: model.Upload, headers: noLength, linger: true},
+		{kind: model.Upload, headers: []*routev3.HeaderMatcher{headerOver("content-length", smallBody)}, linger: true},
+		{kind: model.Upload, headers: []*routev3.HeaderMatcher{headerOver("content-length", 0)}},
+	}
+	classes = slices.DeleteFunc(classes, func(c requestClass) bool {
+		return c.kind != model.Upgrade && !c.linger && l.Cluster(c.kind) == l.Cluster(model.Request)
+	})
+	return append(classes, requestClass{kind: model.Request})
+}
+
+func (c requestClass) route(cluster string) *routev3.Route {
+	route := forward(anyPath(c.headers...), cluster)
+	if c.linger {
+		switchOn(route, lingerFilterName, nil)
+	}
+	return route
+}
+
+func headerPresent(name string, present bool) *routev3.HeaderMatcher {
+	return &routev3.HeaderMatcher{Name: name, HeaderMatchSpecifier: &routev3.HeaderMatcher_PresentMatch{PresentMatch: present}}
+}
+
+func headerIs(name string, value *matcherv3.StringMatcher) *routev3.HeaderMatcher {
+	return &routev3.HeaderMatcher{Name: name, HeaderMatchSpecifier: &routev3.HeaderMatcher_StringMatch{StringMatch: value}}
+}
+
+func headerOver(name string, number int64) *routev3.HeaderMatcher {
+	return &routev3.HeaderMatcher{Name: name, HeaderMatchSpecifier: &routev3.HeaderMatcher_RangeMatch{
+		RangeMatch: &typev3.Int64Range{Start: number + 1, End: math.MaxInt64},
+	}}
+}
+
+func methodIsNot(method string) *routev3.HeaderMatcher {
+	matcher := headerIs(":method", exactly(method))
+	matcher.InvertMatch = true
+	return matcher
+}

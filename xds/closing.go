@@ -1,0 +1,93 @@
+package xds
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	delayv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/fault/v3"
+	faultv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/fault/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+)
+
+const (
+	lingerFilterName = "linger"
+	timerName        = "timer"
+	// goAwayPatience is how long an HTTP/2 client has to close a connection after GOAWAY.
+	goAwayPatience = 24 * time.Hour
+)
+
+// httpChains returns a filter chain for each version of HTTP, which differ in how a connection ends. Envoy's one
+// timer for that, the delayed close, both waits for the client to close first and drops what a stalled reader has
+// yet to take.
+//
+// HTTP/1 has none, since its close ends an upgraded stream or a body, and lingers by a filter instead.
+// HTTP/2 has a short one, for protocol errors. A drain must not reach it: Envoy takes a response for sent while its
+// tail still waits for the client's window. So only the first GOAWAY goes out, and the client closes.
+func httpChains(manager *hcmv3.HttpConnectionManager, tls *corev3.TransportSocket, first ...*listenerv3.Filter) (http1, http2 *listenerv3.FilterChain) {
+	one, two := proto.CloneOf(manager), proto.CloneOf(manager)
+	one.DelayedCloseTimeout = never()
+	one.HttpFilters = slices.Insert(one.HttpFilters, 0, luaFilter(lingerFilterName, lingerScript))
+	two.DelayedCloseTimeout, two.DrainTimeout = seconds(1), durationpb.New(goAwayPatience)
+	return chain(tls, append(slices.Clip(first), networkFilter("http", one))...), chain(tls, append(slices.Clip(first), networkFilter("http", two))...)
+}
+
+// lingerScript holds back the end of a response while its request is still arriving, which Envoy meanwhile reads and
+// drops. To close on unread bytes sends a reset, and a client that is still writing would never see an early 413.
+// It looks every 50 ms, and gives up after 1 s with no new bytes, or 10 s in all. A client that waits for
+// 100 Continue is sending nothing. The metadata is fetched anew each time, as the handle dies when the script yields.
+const lingerScript = `local function note(h, chunks) h:streamInfo():dynamicMetadata():set("certshift", "chunks", chunks) end
+local function arriving(h)
+  local noted = h:streamInfo():dynamicMetadata():get("certshift")
+  return noted and noted.chunks
+end
+
+function envoy_on_request(h)
+  if not h:headers():get("expect") then note(h, 0) end
+  local chunks = 0
+  for _ in h:bodyChunks() do
+    chunks = chunks + 1
+    note(h, chunks)
+  end
+  note(h, false)
+end
+
+function envoy_on_response(h)
+  if not arriving(h) then return end
+  for _ in h:bodyChunks() do end
+  local last, quiet = nil, 0
+  for _ = 1, 200 do
+    local chunks = arriving(h)
+    quiet = chunks == last and quiet + 1 or 0
+    if not chunks or quiet == 20 then return end
+    last = chunks
+    h:httpCall("` + timerName + `", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", 50)
+  end
+end`
+
+// timerListener never answers. Lua cannot sleep, but it can call this with a timeout.
+func timerListener() *listenerv3.Listener {
+	manager := connectionManager(timerName, httpFilter("delay", &faultv3.HTTPFault{Delay: &delayv3.FaultDelay{
+		FaultDelaySecifier: &delayv3.FaultDelay_FixedDelay{FixedDelay: durationpb.New(time.Hour)},
+		Percentage:         &typev3.FractionalPercent{Numerator: 100},
+	}}))
+	manager.RouteSpecifier = &hcmv3.HttpConnectionManager_RouteConfig{RouteConfig: &routev3.RouteConfiguration{}}
+	return &listenerv3.Listener{
+		Name:               timerName,
+		ListenerSpecifier:  &listenerv3.Listener_InternalListener{InternalListener: &listenerv3.Listener_InternalListenerConfig{}},
+		DefaultFilterChain: chain(nil, networkFilter("http", manager)),
+	}
+}
+
+func timerCluster() *clusterv3.Cluster {
+	cluster := staticCluster(timerName, internalAddress(timerName))
+	cluster.TypedExtensionProtocolOptions = protocolOptions(explicitHTTP2(http2Options(math.MaxInt32)))
+	return cluster
+}

@@ -1,0 +1,57 @@
+package xds
+
+import (
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	ratelimitconfigv3 "github.com/envoyproxy/go-control-plane/envoy/config/ratelimit/v3"
+	descriptorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
+	filterstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/set_filter_state/v3"
+	ratelimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/ratelimit/v3"
+
+	"github.com/certshift/certshift/internal/model"
+)
+
+// gated reports whether a tcp listener has rules that Envoy's handshake cannot apply: it matches no subject, and
+// refuses everybody once a CRL is past its date. Such a listener passes its bytes, once the handshake has ended,
+// to an inner one, the gate, which asks the control plane before it dials the upstream.
+func gated(l *model.Listener) bool {
+	auth := l.Config.ClientAuth()
+	return auth != nil && len(auth.CRL)+len(auth.Allow) > 0
+}
+
+func gateName(l *model.Listener) string { return l.RevisionName("gate") }
+
+// clientState describes the client to the gate. A pool passes on the state of its first client with every connection,
+// so a refused client would get in as an allowed one, unless the values are hashable and so keep the pools apart.
+func clientState() []*filterstatev3.FilterStateValue {
+	return []*filterstatev3.FilterStateValue{
+		sharedState(model.LeafKey, hashableString, "%DOWNSTREAM_PEER_CERT%"),
+		sharedState(model.SerialsKey, hashableString, "%DOWNSTREAM_PEER_CHAIN_SERIALS%"),
+		sharedState(model.PeerKey, hashableString, "%DOWNSTREAM_REMOTE_ADDRESS%"),
+	}
+}
+
+func gateCluster(l *model.Listener) *clusterv3.Cluster {
+	cluster := internalCluster(gateName(l))
+	cluster.ConnectionPoolPerDownstreamConnection = true // A second guard against the shared pool of clientState.
+	return cluster
+}
+
+// gateListener asks by the rate limit filter. Those for authorization wait for the client's first byte, by when
+// an upstream that speaks first has spoken.
+func gateListener(l *model.Listener) *listenerv3.Listener {
+	client := new(descriptorv3.RateLimitDescriptor)
+	for _, state := range clientState() {
+		client.Entries = append(client.Entries, &descriptorv3.RateLimitDescriptor_Entry{Key: state.GetObjectKey(), Value: stateFormat(state.GetObjectKey())})
+	}
+	listener := internalListener(gateName(l), l)
+	listener.DefaultFilterChain = chain(nil,
+		networkFilter(checkName, &ratelimitv3.RateLimit{
+			StatPrefix: l.ID + model.InnerStats, Domain: l.Checker(), Descriptors: []*descriptorv3.RateLimitDescriptor{client},
+			FailureModeDeny: true, Timeout: seconds(checkSeconds),
+			RateLimitService: &ratelimitconfigv3.RateLimitServiceConfig{GrpcService: controlService(), TransportApiVersion: corev3.ApiVersion_V3},
+		}),
+		networkFilter("tcp", tcpProxy(l.ID+model.InnerStats, l.Cluster(model.Tunnel))))
+	return listener
+}
