@@ -64,7 +64,8 @@ func (p *proxy) responseRefused(f model.Failure) {
 		return
 	}
 	if skipped, ok := s.complaints.allow("upstream_protocol"); ok {
-		p.logger.Info("Upstream response refused", "listener", name, "peer", f.Peer, "status", f.Status, "detail", f.Details, "skipped", skipped)
+		p.logger.Info("Upstream response refused", "listener", name, "peer", f.Peer, "status", f.Status, "detail", f.Details,
+			"cause", "it breaks the rules of HTTP, as a 204 with Transfer-Encoding does, or is not in the version that upstream.protocol names", "skipped", skipped)
 	}
 }
 

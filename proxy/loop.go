@@ -109,6 +109,7 @@ func (p *proxy) upkeep(ctx context.Context, e *session) error {
 			}
 		}
 	}
+	p.watchMemory(ctx)
 	_, err := e.admin.Live(ctx)
 	if err == nil {
 		err = p.dropUnused(ctx, e)

@@ -43,7 +43,7 @@ func (p *proxy) route(ctx context.Context, e *session, s *slot, update *xds.Upda
 			return err
 		}
 	}
-	if most := l.Config.MaxConnections; most != s.limit && !l.Closed {
+	if most := l.MaxConnections(); most != s.limit && !l.Closed {
 		if err := e.admin.LimitConnections(ctx, model.PortName(s.address), most); err != nil {
 			return unlessSilent(err)
 		}

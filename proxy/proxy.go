@@ -16,6 +16,7 @@ import (
 	"github.com/certshift/certshift/internal/config"
 	"github.com/certshift/certshift/internal/envoy"
 	"github.com/certshift/certshift/internal/filewatch"
+	"github.com/certshift/certshift/internal/memlimit"
 	"github.com/certshift/certshift/internal/report"
 )
 
@@ -31,6 +32,10 @@ type Options struct {
 	Kubeconfig  string
 	Version     string
 
+	// MemoryLimit is the most bytes that this process and Envoy may take together. Near it, load is shed.
+	// Zero is the cgroup's limit, if there is one, and a negative number is no limit.
+	MemoryLimit int64
+
 	// StartupTimeout ends the run if by then no listener has had what it needs. Zero waits for ever.
 	StartupTimeout time.Duration
 	// StopAfterDrain starts the shutdown this long after a drain. Zero leaves that to the end of Run's context.
@@ -43,6 +48,7 @@ type proxy struct {
 	options Options
 	binary  envoy.Binary
 	runDir  string
+	memory  memlimit.Limit
 	logger  klog.Logger
 	metrics *admin.Metrics
 	journal *journal
@@ -65,12 +71,17 @@ type proxy struct {
 	lastTurn   atomic.Pointer[time.Time]
 	drain      drainState
 	probes     probeCache
+	shedding   shedding
 }
 
 // Run serves until ctx ends, then drains and returns nil. It returns an error if it cannot start: the configuration
 // is invalid, Envoy is missing, or StartupTimeout passes. No later fault ends it.
 func Run(ctx context.Context, o Options) error {
 	first, err := o.Load()
+	if err != nil {
+		return err
+	}
+	memory, err := memoryLimit(o)
 	if err != nil {
 		return err
 	}
@@ -88,7 +99,7 @@ func Run(ctx context.Context, o Options) error {
 	}
 	defer remove()
 
-	p := &proxy{options: o, binary: binary, runDir: runDir, logger: klog.FromContext(ctx), metrics: admin.NewMetrics(), wake: make(chan struct{}, 1)}
+	p := &proxy{options: o, binary: binary, runDir: runDir, memory: memory, logger: klog.FromContext(ctx), metrics: admin.NewMetrics(), wake: make(chan struct{}, 1)}
 	p.drain.begun = make(chan struct{})
 	p.journal = &journal{logger: p.logger, metrics: p.metrics, forward: o.Decided}
 	files := filewatch.New(life)

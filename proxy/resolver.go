@@ -1,7 +1,9 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
+	"hash/maphash"
 	"net"
 	"net/netip"
 	"slices"
@@ -18,6 +20,8 @@ const (
 
 // resolver has the last addresses that a host was known by. They outlast a failure of DNS.
 type resolver struct {
+	seed maphash.Seed
+
 	mu    sync.Mutex
 	ips   []netip.Addr
 	fault error
@@ -27,7 +31,7 @@ func resolve(ctx context.Context, host string, changed func()) *resolver {
 	if ip, err := netip.ParseAddr(host); err == nil {
 		return &resolver{ips: []netip.Addr{ip}}
 	}
-	r := &resolver{fault: lackf("the upstream's name %s is being resolved", host)}
+	r := &resolver{seed: maphash.MakeSeed(), fault: lackf("the upstream's name %s is being resolved", host)}
 	go func() {
 		for failing := false; ; {
 			ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
@@ -57,8 +61,11 @@ func (r *resolver) update(ips []netip.Addr, err error) bool {
 	for i, ip := range ips {
 		ips[i] = ip.Unmap()
 	}
-	// In one order, or each answer would replace the cluster.
-	slices.SortFunc(ips, netip.Addr.Compare)
+	// In one order, or each answer would replace the cluster. It differs between instances, as each dials its first
+	// address that answers. IPv4 stays first, which every host can dial.
+	slices.SortFunc(ips, func(a, b netip.Addr) int {
+		return cmp.Or(cmp.Compare(a.BitLen(), b.BitLen()), cmp.Compare(maphash.Comparable(r.seed, a), maphash.Comparable(r.seed, b)), a.Compare(b))
+	})
 	ips = slices.Compact(ips)
 	r.mu.Lock()
 	defer r.mu.Unlock()

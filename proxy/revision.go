@@ -35,7 +35,7 @@ type revision struct {
 func (p *proxy) newRevision(s *slot, c *config.Listener) *revision {
 	use := &lease{sources: p.sources, listener: c.Name, changed: s.touch}
 	r := &revision{config: c, lease: use, base: model.Listener{
-		ID: s.id, Revision: s.lastRevision, Config: c, Bind: s.bindAddress(), Twin: s.twin,
+		ID: s.id, Revision: s.lastRevision, Config: c, Bind: s.bindAddress(), Twin: s.twin, Memory: p.memory,
 	}}
 	if c.TLS != nil {
 		r.serving = use.holder(report.Serving, c.TLS.Certificate)

@@ -41,6 +41,9 @@ func (p *proxy) Status(ctx context.Context) report.Status {
 	} else {
 		status.Problems = append(status.Problems, p.whyNoEnvoy())
 	}
+	if status.Memory = p.watchMemory(ctx); status.Memory != nil && status.Memory.Refusing {
+		status.Problems = append(status.Problems, fmt.Sprintf("shedding load near the memory limit of %s, and refusing new requests; %s", p.memory, report.SheddingFix))
+	}
 	for _, l := range status.Listeners {
 		for _, problem := range l.Problems {
 			status.Problems = append(status.Problems, fmt.Sprintf("listener %q: %s", l.Name, problem))
@@ -142,8 +145,8 @@ func (l listing) describe(ctx context.Context, stats envoy.Stats) report.Listene
 	r := l.revision
 	out := report.Listener{
 		Name: r.config.Name, Address: string(r.config.Address), Protocol: string(r.config.Protocol),
-		Connections: int(stats.Value(envoy.Connections, l.slot.id)),
-		Serving:     holding(r.serving), Client: holding(r.client), Signer: holding(r.signer),
+		Connections: int(stats.Value(envoy.Connections, l.slot.id)), MaxConnections: r.base.MaxConnections(),
+		Serving: holding(r.serving), Client: holding(r.client), Signer: holding(r.signer),
 		Upstream: report.Upstream{Address: string(r.config.Upstream.Address)},
 	}
 	for _, b := range r.bundles() {

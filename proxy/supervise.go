@@ -57,7 +57,7 @@ func (p *proxy) supervise(life, steering context.Context) {
 
 func (p *proxy) runEnvoy(life, steering context.Context) error {
 	controlSocket, adminSocket := filepath.Join(p.runDir, "xds.sock"), filepath.Join(p.runDir, "envoy.sock")
-	bootstrap, err := xds.Bootstrap(controlSocket, adminSocket)
+	bootstrap, err := xds.BootstrapWithin(controlSocket, adminSocket, int64(p.memory))
 	if err != nil {
 		return err
 	}

@@ -4,21 +4,19 @@ package xds
 
 import (
 	"fmt"
-	"math"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	metricsv3 "github.com/envoyproxy/go-control-plane/envoy/config/metrics/v3"
-	overloadv3 "github.com/envoyproxy/go-control-plane/envoy/config/overload/v3"
 	internallistenerv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/bootstrap/internal_listener/v3"
-	connectionsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/resource_monitors/downstream_connections/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/certshift/certshift/internal/memlimit"
 	"github.com/certshift/certshift/internal/model"
 )
 
@@ -27,19 +25,25 @@ const controlCluster = "control"
 // Bootstrap returns, as JSON, the configuration of an Envoy that takes all else from controlSocket.
 // It has its callers checked at check.sock in the same folder.
 func Bootstrap(controlSocket, adminSocket string) ([]byte, error) {
-	data, err := protojson.Marshal(bootstrap(controlSocket, adminSocket))
+	return BootstrapWithin(controlSocket, adminSocket, 0)
+}
+
+// BootstrapWithin is Bootstrap for an Envoy that sheds load to keep itself and its control plane below a number of
+// bytes. Zero is no limit.
+func BootstrapWithin(controlSocket, adminSocket string, memoryLimit int64) ([]byte, error) {
+	data, err := protojson.Marshal(bootstrap(controlSocket, adminSocket, memlimit.Limit(memoryLimit)))
 	if err != nil {
 		return nil, fmt.Errorf("encode Envoy's bootstrap: %w", err)
 	}
 	return data, nil
 }
 
-func bootstrap(controlSocket, adminSocket string) *bootstrapv3.Bootstrap {
-	control := staticCluster(controlCluster, pipeAddress(controlSocket, 0))
+func bootstrap(controlSocket, adminSocket string, limit memlimit.Limit) *bootstrapv3.Bootstrap {
+	control := staticCluster(controlCluster, 0, pipeAddress(controlSocket, 0))
 	control.TypedExtensionProtocolOptions = protocolOptions(explicitHTTP2(&corev3.Http2ProtocolOptions{}))
 	// The watchdogs only count, and at their default pace they are most of an idle Envoy's work.
 	slowWatchdog := &bootstrapv3.Watchdog{MissTimeout: seconds(30), MegamissTimeout: seconds(60)}
-	return &bootstrapv3.Bootstrap{
+	b := &bootstrapv3.Bootstrap{
 		Node:  &corev3.Node{Id: "certshift", Cluster: "certshift"},
 		Admin: &bootstrapv3.Admin{Address: pipeAddress(adminSocket, privateMode), IgnoreGlobalConnLimit: true},
 		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{
@@ -56,30 +60,21 @@ func bootstrap(controlSocket, adminSocket string) *bootstrapv3.Bootstrap {
 			Clusters:  []*clusterv3.Cluster{control, checkCluster(model.CheckSocket(controlSocket)), timerCluster()},
 		},
 		BootstrapExtensions: []*corev3.TypedExtensionConfig{
-			extension("envoy.bootstrap.internal_listener", &internallistenerv3.InternalListener{BufferSizeKb: wrapperspb.UInt32(64)}),
+			extension("envoy.bootstrap.internal_listener", &internallistenerv3.InternalListener{BufferSizeKb: wrapperspb.UInt32(limit.BufferBytes() / 2 >> 10)}),
 		},
 		LayeredRuntime:  runtimeLayers(),
 		StatsConfig:     statsConfig(),
 		Watchdogs:       &bootstrapv3.Watchdogs{MainThreadWatchdog: slowWatchdog, WorkerWatchdog: slowWatchdog},
-		OverloadManager: noGlobalLimit(),
+		OverloadManager: overloadManager(),
 	}
+	if limit > 0 {
+		limitMemory(b, limit)
+	}
+	return b
 }
 
 func controlService() *corev3.GrpcService {
 	return &corev3.GrpcService{TargetSpecifier: &corev3.GrpcService_EnvoyGrpc_{EnvoyGrpc: &corev3.GrpcService_EnvoyGrpc{ClusterName: controlCluster}}}
-}
-
-// noGlobalLimit stops Envoy's warning that there is none. Each listener has a limit of its own.
-func noGlobalLimit() *overloadv3.OverloadManager {
-	return &overloadv3.OverloadManager{
-		RefreshInterval: seconds(60),
-		ResourceMonitors: []*overloadv3.ResourceMonitor{{
-			Name: "envoy.resource_monitors.global_downstream_max_connections",
-			ConfigType: &overloadv3.ResourceMonitor_TypedConfig{
-				TypedConfig: pack(&connectionsv3.DownstreamConnectionsConfig{MaxActiveDownstreamConnections: math.MaxInt32}),
-			},
-		}},
-	}
 }
 
 func runtimeLayers() *bootstrapv3.LayeredRuntime {
@@ -93,12 +88,15 @@ func runtimeLayers() *bootstrapv3.LayeredRuntime {
 	}}
 }
 
-// statsConfig keeps only what metrics and shutdown read, so that a cluster costs little memory.
+// statsConfig keeps only what status, metrics and shutdown read, so that a cluster costs little memory.
 func statsConfig() *metricsv3.StatsConfig {
 	kept := new(matcherv3.ListStringMatcher)
+	for _, prefix := range []string{"overload.envoy.load_shed_points.", "envoy.overload_actions."} {
+		kept.Patterns = append(kept.Patterns, &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: prefix}})
+	}
 	for _, name := range []string{
 		"cx_active", "cx_total", "cx_overflow", "cx_tx_bytes_buffered", "pre_cx_active",
-		"rq_active", "rq_total", "rq_time", "rq_1xx", "rq_2xx", "rq_3xx", "rq_4xx", "rq_5xx",
+		"rq_active", "rq_total", "rq_time", "rq_idle_timeout", "rq_1xx", "rq_2xx", "rq_3xx", "rq_4xx", "rq_5xx",
 	} {
 		kept.Patterns = append(kept.Patterns, &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Suffix{Suffix: ".downstream_" + name}})
 	}

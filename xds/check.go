@@ -48,9 +48,9 @@ func checkFilters() []*hcmv3.HttpFilter {
 
 // checkCluster is plain HTTP/2. A check in gRPC, whose messages cannot be indexed as headers are, costs a tenth more.
 func checkCluster(socket string) *clusterv3.Cluster {
-	options := explicitHTTP2(http2Options(math.MaxInt32))
+	options := explicitHTTP2(http2Options(math.MaxInt32, 0))
 	options.CommonHttpProtocolOptions = &corev3.HttpProtocolOptions{MaxResponseHeadersKb: wrapperspb.UInt32(headerKiB)}
-	cluster := staticCluster(checkName, pipeAddress(socket, 0))
+	cluster := staticCluster(checkName, 0, pipeAddress(socket, 0))
 	cluster.TypedExtensionProtocolOptions = protocolOptions(options)
 	return cluster
 }
@@ -105,17 +105,20 @@ func checkedRoute(l *model.Listener, class requestClass) *routev3.Route {
 	return route
 }
 
-// stayRoute spares the usual request the reconnect script. Envoy picks a route again after the check, and this one
-// matches an answer that names a cluster and asks nobody to leave. It has the check too, lest it ever match before.
-func stayRoute(l *model.Listener) *routev3.Route {
-	route := checkedRoute(l, requestClass{kind: model.Request})
-	route.Match.Headers = []*routev3.HeaderMatcher{headerPresent(model.ClusterHeader, true)}
-	route.Match.DynamicMetadata = []*matcherv3.MetadataMatcher{{
-		Filter: answerNamespace,
-		Path:   []*matcherv3.MetadataMatcher_PathSegment{{Segment: &matcherv3.MetadataMatcher_PathSegment_Key{Key: model.LeaveHeader}}},
-		Value:  &matcherv3.ValueMatcher{MatchPattern: &matcherv3.ValueMatcher_PresentMatch{PresentMatch: true}},
-		Invert: true,
-	}}
-	switchOn(route, reconnectFilterName, pack(&luav3.LuaPerRoute{Override: &luav3.LuaPerRoute_Disabled{Disabled: true}}))
-	return route
+// stayRoutes spare the usual request the reconnect script. Envoy picks a route again after the check, and these
+// match an answer that names a cluster and asks nobody to leave. They have the check too, lest they ever match before.
+func stayRoutes(l *model.Listener) (routes []*routev3.Route) {
+	answered := requestClass{kind: model.Request, headers: []*routev3.HeaderMatcher{headerPresent(model.ClusterHeader, true)}}
+	for _, class := range withLargeHeaders(l, answered) {
+		route := checkedRoute(l, class)
+		route.Match.DynamicMetadata = []*matcherv3.MetadataMatcher{{
+			Filter: answerNamespace,
+			Path:   []*matcherv3.MetadataMatcher_PathSegment{{Segment: &matcherv3.MetadataMatcher_PathSegment_Key{Key: model.LeaveHeader}}},
+			Value:  &matcherv3.ValueMatcher{MatchPattern: &matcherv3.ValueMatcher_PresentMatch{PresentMatch: true}},
+			Invert: true,
+		}}
+		switchOn(route, reconnectFilterName, pack(&luav3.LuaPerRoute{Override: &luav3.LuaPerRoute_Disabled{Disabled: true}}))
+		routes = append(routes, route)
+	}
+	return routes
 }

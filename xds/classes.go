@@ -12,8 +12,11 @@ import (
 	"github.com/certshift/certshift/internal/model"
 )
 
-// smallBody fits one TLS record, so its client has written it before a response can come.
-const smallBody = 16 << 10
+const (
+	// smallBody fits one TLS record, so its client has written it before a response can come.
+	smallBody    = 16 << 10
+	largeHeaders = 32 << 10
+)
 
 // requestClass is the requests that one route takes.
 type requestClass struct {
@@ -21,6 +24,8 @@ type requestClass struct {
 	headers []*routev3.HeaderMatcher
 	// linger is set if the response may end while the client is still sending.
 	linger bool
+	// sheddable gives the requests an idle timer that runs out only when memory is short.
+	sheddable bool
 }
 
 // requestClasses returns the classes that a listener tells apart, in the order of matching.
@@ -41,13 +46,27 @@ func requestClasses(l *model.Listener) []requestClass {
 	classes = slices.DeleteFunc(classes, func(c requestClass) bool {
 		return c.kind != model.Upgrade && !c.linger && l.Cluster(c.kind) == l.Cluster(model.Request)
 	})
-	return append(classes, requestClass{kind: model.Request})
+	return withLargeHeaders(l, append(classes, requestClass{kind: model.Request})...)
+}
+
+// withLargeHeaders puts, under a memory limit, a sheddable twin for large headers ahead of each class.
+func withLargeHeaders(l *model.Listener, classes ...requestClass) (all []requestClass) {
+	for _, c := range classes {
+		if l.Memory > 0 {
+			all = append(all, requestClass{c.kind, append(slices.Clip(c.headers), headerOver(sizeHeader, largeHeaders)), c.linger, true})
+		}
+		all = append(all, c)
+	}
+	return all
 }
 
 func (c requestClass) route(cluster string) *routev3.Route {
 	route := forward(anyPath(c.headers...), cluster)
 	if c.linger {
 		switchOn(route, lingerFilterName, nil)
+	}
+	if c.sheddable {
+		route.GetRoute().IdleTimeout = seconds(365 * 24 * 3600)
 	}
 	return route
 }

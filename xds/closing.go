@@ -74,7 +74,7 @@ end`
 
 // timerListener never answers. Lua cannot sleep, but it can call this with a timeout.
 func timerListener() *listenerv3.Listener {
-	manager := connectionManager(timerName, httpFilter("delay", &faultv3.HTTPFault{Delay: &delayv3.FaultDelay{
+	manager := connectionManager(timerName, 0, httpFilter("delay", &faultv3.HTTPFault{Delay: &delayv3.FaultDelay{
 		FaultDelaySecifier: &delayv3.FaultDelay_FixedDelay{FixedDelay: durationpb.New(time.Hour)},
 		Percentage:         &typev3.FractionalPercent{Numerator: 100},
 	}}))
@@ -87,7 +87,7 @@ func timerListener() *listenerv3.Listener {
 }
 
 func timerCluster() *clusterv3.Cluster {
-	cluster := staticCluster(timerName, internalAddress(timerName))
-	cluster.TypedExtensionProtocolOptions = protocolOptions(explicitHTTP2(http2Options(math.MaxInt32)))
+	cluster := staticCluster(timerName, 0, internalAddress(timerName))
+	cluster.TypedExtensionProtocolOptions = protocolOptions(explicitHTTP2(http2Options(math.MaxInt32, 0)))
 	return cluster
 }

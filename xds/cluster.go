@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/memlimit"
 	"github.com/certshift/certshift/internal/model"
 	"github.com/certshift/certshift/internal/pki"
 )
@@ -66,24 +67,32 @@ func httpCluster(name string, l *model.Listener, kind model.Kind, pair *pki.Pair
 func dialUpstream(name string, l *model.Listener) *clusterv3.Cluster {
 	upstream := &l.Config.Upstream
 	if path := upstream.Address.Socket(); path != "" {
-		return staticCluster(name, pipeAddress(path, 0))
+		return staticCluster(name, l.Memory, pipeAddress(path, 0))
 	}
 	_, port := upstream.Address.HostPort()
 	addresses := make([]*corev3.Address, len(l.Upstream.IPs))
 	for i, ip := range l.Upstream.IPs {
 		addresses[i] = socketAddress(ip, port)
 	}
-	cluster := staticCluster(name, addresses[0], addresses[1:]...)
+	cluster := staticCluster(name, l.Memory, addresses[0], addresses[1:]...)
 	cluster.UpstreamConnectionOptions = probeQuietPeers(upstream.Keepalive)
+	cluster.UpstreamBindConfig = upstreamSocket(l, upstream.Address.Local())
 	return cluster
 }
 
-func staticCluster(name string, first *corev3.Address, others ...*corev3.Address) *clusterv3.Cluster {
+func upstreamSocket(l *model.Listener, loopback bool) *corev3.BindConfig {
+	if options := boundSocket(l.Memory, loopback); options != nil {
+		return &corev3.BindConfig{SocketOptions: options}
+	}
+	return nil
+}
+
+func staticCluster(name string, limit memlimit.Limit, first *corev3.Address, others ...*corev3.Address) *clusterv3.Cluster {
 	endpoint := &endpointv3.Endpoint{Address: first}
 	for _, address := range others {
 		endpoint.AdditionalAddresses = append(endpoint.AdditionalAddresses, &endpointv3.Endpoint_AdditionalAddress{Address: address})
 	}
-	cluster := uncappedCluster(name)
+	cluster := uncappedCluster(name, limit)
 	cluster.LoadAssignment = &endpointv3.ClusterLoadAssignment{
 		ClusterName: name,
 		Endpoints: []*endpointv3.LocalityLbEndpoints{{LbEndpoints: []*endpointv3.LbEndpoint{{
@@ -94,8 +103,8 @@ func staticCluster(name string, first *corev3.Address, others ...*corev3.Address
 }
 
 // internalCluster leads to the internal listener of the same name, and passes shared filter state on to it.
-func internalCluster(name string) *clusterv3.Cluster {
-	cluster := staticCluster(name, internalAddress(name))
+func internalCluster(name string, l *model.Listener) *clusterv3.Cluster {
+	cluster := staticCluster(name, l.Memory, internalAddress(name))
 	cluster.TransportSocket = transportSocket("internal", &internalupstreamv3.InternalUpstreamTransport{
 		TransportSocket: transportSocket("raw", &rawbufferv3.RawBuffer{}),
 	})
@@ -103,12 +112,12 @@ func internalCluster(name string) *clusterv3.Cluster {
 }
 
 // uncappedCluster has none of Envoy's limits of 1,024, which would turn the next exec or watch into a 503.
-func uncappedCluster(name string) *clusterv3.Cluster {
+func uncappedCluster(name string, limit memlimit.Limit) *clusterv3.Cluster {
 	most := wrapperspb.UInt32(math.MaxInt32)
 	return &clusterv3.Cluster{
 		Name:                          name,
 		ConnectTimeout:                seconds(handshakeSeconds),
-		PerConnectionBufferLimitBytes: wrapperspb.UInt32(bufferBytes),
+		PerConnectionBufferLimitBytes: wrapperspb.UInt32(limit.BufferBytes()),
 		CircuitBreakers: &clusterv3.CircuitBreakers{Thresholds: []*clusterv3.CircuitBreakers_Thresholds{{
 			MaxConnections: most, MaxPendingRequests: most, MaxRequests: most, MaxRetries: most,
 		}}},
@@ -139,7 +148,7 @@ func upstreamHTTP(l *model.Listener, kind model.Kind) *upstreamhttpv3.HttpProtoc
 		ping = upstream.Keepalive.GRPCInterval
 	}
 	// Of a response that is chunked and has a length too, Envoy drops the length, as Go's client does.
-	h1, h2 := &corev3.Http1ProtocolOptions{EnableTrailers: true, AllowChunkedLength: true}, http2Options(upstreamStreams)
+	h1, h2 := &corev3.Http1ProtocolOptions{EnableTrailers: true, AllowChunkedLength: true}, http2Options(upstreamStreams, l.Memory)
 	h2.ConnectionKeepalive = &corev3.KeepaliveSettings{
 		Interval: durationpb.New(time.Duration(ping)),
 		Timeout:  durationpb.New(time.Duration(upstream.Keepalive.Timeout)),

@@ -46,7 +46,7 @@ func kubeletName(l *model.Listener, kind model.Kind) string {
 func connectChain(l *model.Listener) *listenerv3.FilterChain {
 	// Only a hashable value keeps apart the connections to different targets.
 	target := sharedState(targetKey, hashableString, "%REQ(:authority)%")
-	manager := connectionManager(l.ID,
+	manager := connectionManager(l.ID, l.Memory,
 		httpFilter("target", &httpstatev3.Config{OnRequestHeaders: []*filterstatev3.FilterStateValue{target}}), resolveFilter())
 	manager.UpgradeConfigs = []*hcmv3.HttpConnectionManager_UpgradeConfig{{UpgradeType: http.MethodConnect}}
 	manager.DelayedCloseTimeout = never()
@@ -68,7 +68,7 @@ func targetRoutes(l *model.Listener) *routev3.RouteConfiguration {
 }
 
 func innerListener(l *model.Listener) *listenerv3.Listener {
-	manager := connectionManager(l.ID+model.InnerStats, resolveFilter())
+	manager := connectionManager(l.ID+model.InnerStats, l.Memory, resolveFilter())
 	manager.RouteSpecifier = routesFromADS(innerName(l))
 	manager.LocalReplyConfig = explainFailures()
 	manager.AccessLog = []*accesslogv3.AccessLog{failureLog(l)}
@@ -131,7 +131,7 @@ func showed(c *x509.Certificate) []*matcherv3.FilterStateMatcher {
 }
 
 func connectClusters(l *model.Listener) []*clusterv3.Cluster {
-	clusters := []*clusterv3.Cluster{internalCluster(innerName(l)), forwardCluster(tunnelName(l), l, true)}
+	clusters := []*clusterv3.Cluster{internalCluster(innerName(l), l), forwardCluster(tunnelName(l), l, true)}
 	for _, kind := range pooledKinds(l) {
 		clusters = append(clusters,
 			forwardHTTPCluster(kubeletName(l, kind), l, kind, l.Upstream),

@@ -37,7 +37,7 @@ func startRig(t *testing.T) *rig {
 	dir, err := os.MkdirTemp("", "xds")
 	must(t, err)
 	control, adminSocket, file := filepath.Join(dir, "xds.sock"), filepath.Join(dir, "envoy.sock"), filepath.Join(dir, "bootstrap.json")
-	data, err := Bootstrap(control, adminSocket)
+	data, err := BootstrapWithin(control, adminSocket, 256<<20)
 	must(t, err)
 	must(t, os.WriteFile(file, data, 0o600))
 	socket, err := net.Listen("unix", control)

@@ -43,7 +43,8 @@ func resolveTargetFilter(l *model.Listener) *listenerv3.Filter {
 
 // forwardCluster dials whatever target the connection names.
 func forwardCluster(name string, l *model.Listener, verified bool) *clusterv3.Cluster {
-	cluster := uncappedCluster(name)
+	cluster := uncappedCluster(name, l.Memory)
+	cluster.UpstreamBindConfig = upstreamSocket(l, false)
 	cluster.LbPolicy = clusterv3.Cluster_CLUSTER_PROVIDED
 	cluster.UpstreamConnectionOptions = probeQuietPeers(l.Config.Upstream.Keepalive)
 	cluster.ClusterDiscoveryType = &clusterv3.Cluster_ClusterType{ClusterType: &clusterv3.Cluster_CustomClusterType{

@@ -33,7 +33,7 @@ func clientState() []*filterstatev3.FilterStateValue {
 }
 
 func gateCluster(l *model.Listener) *clusterv3.Cluster {
-	cluster := internalCluster(gateName(l))
+	cluster := internalCluster(gateName(l), l)
 	cluster.ConnectionPoolPerDownstreamConnection = true // A second guard against the shared pool of clientState.
 	return cluster
 }

@@ -38,7 +38,9 @@ func TestEnvoyAcceptsTheGoldenResources(t *testing.T) {
 			`{name: webhook, address: ":15443", proxyProtocol: true,
   tls: {certificate: {dir: tls}, minVersion: "1.2", cipherSuites: [TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256]},
   upstream: {address: "127.0.0.1:9443", tls: {ca: [{file: ca.crt}], serverName: hook.default.svc, certificate: {dir: client}, lendToAnyCaller: true}}}`,
-			func(l *model.Listener) { l.Serving, l.Upstream.CAs, l.Upstream.Certificate = serving, ca.Chain, client },
+			func(l *model.Listener) {
+				l.Serving, l.Upstream.CAs, l.Upstream.Certificate, l.Memory = serving, ca.Chain, client, 256<<20
+			},
 		},
 		"kubelet": {
 			`{name: kubelet, address: "192.0.2.10:10250", reusePort: true,
@@ -48,7 +50,7 @@ func TestEnvoyAcceptsTheGoldenResources(t *testing.T) {
 		},
 		"tcp": {
 			`{name: database, address: ":5432", protocol: tcp,
-  tls: {certificate: {dir: tls}, minVersion: "1.3", clientAuth: {ca: [{file: ca.crt}], allow: [{commonName: app}]}},
+  tls: {certificate: {dir: tls}, minVersion: "1.3", alpn: [h2], clientAuth: {ca: [{file: ca.crt}], allow: [{commonName: app}]}},
   upstream: {address: "unix:///run/database.sock"}}`,
 			func(l *model.Listener) { l.Serving, l.CallerCAs = serving, ca.Chain },
 		},
@@ -88,7 +90,7 @@ func TestEnvoyAcceptsTheGoldenResources(t *testing.T) {
 
 // Every rig starts from this bootstrap.
 func TestBootstrapIsTheGoldenOne(t *testing.T) {
-	compareGolden(t, "bootstrap", render(t, bootstrap("/run/certshift/xds.sock", "/run/certshift/envoy.sock")))
+	compareGolden(t, "bootstrap", render(t, bootstrap("/run/certshift/xds.sock", "/run/certshift/envoy.sock", 256<<20)))
 }
 
 func render(t *testing.T, m proto.Message) string {

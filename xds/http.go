@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/memlimit"
 	"github.com/certshift/certshift/internal/model"
 )
 
@@ -28,12 +29,13 @@ const (
 
 	protoHeader      = "x-forwarded-proto"
 	savedProtoHeader = "x-certshift-proto"
+	sizeHeader       = "x-certshift-size"
 )
 
 // serveHTTP gives a listener the same filters whatever its clientAuth says, and leaves it to the routes to switch
 // them on. An open connection keeps its filters but follows the newest routes, so an edit binds it too.
 func serveHTTP(listener *listenerv3.Listener, l *model.Listener) {
-	manager := connectionManager(l.ID, append(checkFilters(), leaveFilter())...)
+	manager := connectionManager(l.ID, l.Memory, append(checkFilters(), leaveFilter())...)
 	manager.RouteSpecifier = routesFromADS(routesName(l))
 	manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE_SET
 	manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{Chain: true, Format: hcmv3.HttpConnectionManager_JSON}
@@ -62,7 +64,7 @@ func tlsInspector() *listenerv3.ListenerFilter {
 }
 
 // connectionManager passes requests on as they came, and puts no deadline on a stream.
-func connectionManager(statPrefix string, filters ...*hcmv3.HttpFilter) *hcmv3.HttpConnectionManager {
+func connectionManager(statPrefix string, limit memlimit.Limit, filters ...*hcmv3.HttpFilter) *hcmv3.HttpConnectionManager {
 	return &hcmv3.HttpConnectionManager{
 		StatPrefix: statPrefix,
 		HttpFilters: append(filters,
@@ -85,17 +87,17 @@ func connectionManager(statPrefix string, filters ...*hcmv3.HttpFilter) *hcmv3.H
 			// Some Java clients offer this upgrade on every plain request.
 			IgnoreHttp_11Upgrade: []*matcherv3.StringMatcher{{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: "TLS/"}}},
 		},
-		Http2ProtocolOptions:          callerHTTP2(),
-		EarlyHeaderMutationExtensions: []*corev3.TypedExtensionConfig{saveProto()},
+		Http2ProtocolOptions:          callerHTTP2(limit),
+		EarlyHeaderMutationExtensions: []*corev3.TypedExtensionConfig{noteHeaders(limit)},
 	}
 }
 
 // http2Options has a small window for each stream, which bounds the cost of a stalled reader, and a large one for
 // the connection, so that stalled streams do not hold up the others.
-func http2Options(streams uint32) *corev3.Http2ProtocolOptions {
+func http2Options(streams uint32, limit memlimit.Limit) *corev3.Http2ProtocolOptions {
 	return &corev3.Http2ProtocolOptions{
 		MaxConcurrentStreams:        wrapperspb.UInt32(streams),
-		InitialStreamWindowSize:     wrapperspb.UInt32(2 * bufferBytes),
+		InitialStreamWindowSize:     wrapperspb.UInt32(2 * limit.BufferBytes()),
 		InitialConnectionWindowSize: wrapperspb.UInt32(1 << 30),
 		// The flood guards end the whole connection, and short log lines to a slow reader would trip their defaults.
 		MaxOutboundFrames:        wrapperspb.UInt32(1000000),
@@ -104,20 +106,25 @@ func http2Options(streams uint32) *corev3.Http2ProtocolOptions {
 	}
 }
 
-func callerHTTP2() *corev3.Http2ProtocolOptions {
-	options := http2Options(callerStreams)
+func callerHTTP2(limit memlimit.Limit) *corev3.Http2ProtocolOptions {
+	options := http2Options(callerStreams, limit)
 	options.StreamResetBurst, options.StreamResetRate = wrapperspb.UInt64(burstOfResets), wrapperspb.UInt64(callerStreams)
 	// One malformed request is no reason to end the other streams of its connection.
 	options.OverrideStreamErrorOnInvalidHttpMessage = wrapperspb.Bool(true)
 	return options
 }
 
-// saveProto notes the caller's own X-Forwarded-Proto before Envoy makes one up. routeTable puts it back.
-func saveProto() *corev3.TypedExtensionConfig {
-	return extension("save_proto", &earlymutationv3.HeaderMutation{Mutations: []*mutationv3.HeaderMutation{
+// noteHeaders notes the caller's own X-Forwarded-Proto before Envoy makes one up, which routeTable puts back.
+// Under a memory limit it also notes the size of the headers, for requestClasses.
+func noteHeaders(limit memlimit.Limit) *corev3.TypedExtensionConfig {
+	mutations := []*mutationv3.HeaderMutation{
 		{Action: &mutationv3.HeaderMutation_Remove{Remove: savedProtoHeader}},
 		{Action: &mutationv3.HeaderMutation_Append{Append: setHeader(savedProtoHeader, "%REQ("+protoHeader+")%")}},
-	}})
+	}
+	if limit > 0 {
+		mutations = append(mutations, &mutationv3.HeaderMutation{Action: &mutationv3.HeaderMutation_Append{Append: setHeader(sizeHeader, "%REQUEST_HEADERS_BYTES%")}})
+	}
+	return extension("note_headers", &earlymutationv3.HeaderMutation{Mutations: mutations})
 }
 
 func httpFilter(name string, m proto.Message) *hcmv3.HttpFilter {

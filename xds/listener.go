@@ -17,8 +17,6 @@ import (
 )
 
 const (
-	// bufferBytes is held for a reader that stalls, before the sender is made to wait.
-	bufferBytes = 128 << 10
 	// firstBytesSeconds and handshakeSeconds together stay under model.Grace.
 	firstBytesSeconds = 5
 	handshakeSeconds  = 15
@@ -34,13 +32,14 @@ func portListener(l *model.Listener) *listenerv3.Listener {
 		TrafficDirection: corev3.TrafficDirection_INBOUND,
 		// Left to its default, a second Envoy would share the port in silence.
 		EnableReusePort:                  wrapperspb.Bool(l.Config.ReusePort && l.Bind.Socket() == ""),
-		PerConnectionBufferLimitBytes:    wrapperspb.UInt32(bufferBytes),
+		PerConnectionBufferLimitBytes:    wrapperspb.UInt32(l.Memory.BufferBytes()),
 		ListenerFiltersTimeout:           seconds(firstBytesSeconds),
 		ContinueOnListenerFiltersTimeout: true,
 	}
 	if l.Bind.Socket() == "" {
 		// With every timeout off, this alone ends the streams of a caller that has vanished.
 		listener.TcpKeepalive = tcpKeepalive(30*time.Second, 90*time.Second)
+		listener.SocketOptions = boundSocket(l.Memory, false)
 	}
 	if l.Config.ProxyProtocol {
 		listener.ListenerFilters = append(listener.ListenerFilters,
@@ -73,11 +72,12 @@ func bindAddress(address config.Address) *corev3.Address {
 // certificate or be shared with another pod, so only here does a handshake prove what this Envoy serves.
 func twinListener(l *model.Listener) *listenerv3.Listener {
 	return &listenerv3.Listener{
-		Name:               l.Name(model.TwinStats),
-		StatPrefix:         l.ID + model.TwinStats,
-		Address:            pipeAddress(l.Twin, privateMode),
-		EnableReusePort:    wrapperspb.Bool(false),
-		DefaultFilterChain: chain(transportSocket("tls", serverTLS(l)), networkFilter("echo", &echov3.Echo{})),
+		Name:                  l.Name(model.TwinStats),
+		StatPrefix:            l.ID + model.TwinStats,
+		Address:               pipeAddress(l.Twin, privateMode),
+		EnableReusePort:       wrapperspb.Bool(false),
+		BypassOverloadManager: true, // Rotations go on while load is shed.
+		DefaultFilterChain:    chain(transportSocket("tls", serverTLS(l)), networkFilter("echo", &echov3.Echo{})),
 	}
 }
 
@@ -87,7 +87,7 @@ func internalListener(name string, l *model.Listener) *listenerv3.Listener {
 		Name:                          name,
 		StatPrefix:                    l.ID + model.InnerStats,
 		ListenerSpecifier:             &listenerv3.Listener_InternalListener{InternalListener: &listenerv3.Listener_InternalListenerConfig{}},
-		PerConnectionBufferLimitBytes: wrapperspb.UInt32(bufferBytes),
+		PerConnectionBufferLimitBytes: wrapperspb.UInt32(l.Memory.BufferBytes()),
 	}
 }
 

@@ -50,7 +50,7 @@ func callerRoutes(l *model.Listener) []*routev3.Route {
 		}
 	}
 	if auth != nil {
-		routes = append(routes, stayRoute(l))
+		routes = append(routes, stayRoutes(l)...)
 		for _, class := range classes {
 			routes = append(routes, checkedRoute(l, class))
 		}
@@ -107,6 +107,6 @@ func routeTable(name string, hosts ...*routev3.VirtualHost) *routev3.RouteConfig
 		VirtualHosts: hosts,
 		// The check overwrites a caller's own copy. This second guard drops it on entry.
 		InternalOnlyHeaders:    []string{model.ClusterHeader},
-		RequestHeadersToRemove: []string{model.ClusterHeader, savedProtoHeader},
+		RequestHeadersToRemove: []string{model.ClusterHeader, savedProtoHeader, sizeHeader},
 	}
 }

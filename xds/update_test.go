@@ -59,7 +59,7 @@ func TestARotationChangesNoListener(t *testing.T) {
 		}
 	}
 	slices.Sort(changed)
-	if want := []string{"l1.generation", "l1.r1.auto", "l1.r1.http1", "l1.routes", "l1.serving"}; !slices.Equal(changed, want) {
+	if want := []string{"l1.generation", "l1.r1.auto", "l1.r1.grpc", "l1.r1.http1", "l1.r1.upload", "l1.routes", "l1.serving"}; !slices.Equal(changed, want) {
 		t.Errorf("changed %q, want %q", changed, want)
 	}
 }

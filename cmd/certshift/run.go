@@ -43,6 +43,7 @@ func newRunCommand() *cobra.Command {
 	flags.StringVar(&f.options.StateDir, "state-dir", "", "keep the last good certificates in this `DIR`, across restarts")
 	flags.StringVar(&f.options.Kubeconfig, "kubeconfig", "", "the `FILE` for API sources (default: the pod's service account)")
 	flags.IntVar(&f.options.Concurrency, "concurrency", 0, "Envoy's worker threads (default: one a core, and two at most)")
+	flags.Var(memoryFlag{&f.options.MemoryLimit}, "memory-limit", "shed load to keep certshift and Envoy below this `SIZE`; 0 is no limit (default: the cgroup's limit)")
 	flags.DurationVar(&f.options.StartupTimeout, "startup-timeout", 5*time.Minute, "exit 1 if no listener has its certificates by then; 0 waits for ever")
 	flags.DurationVar(&f.options.StopAfterDrain, "stop-after-drain", 0, "shut down this long after a drain, without waiting for SIGTERM")
 	return cmd

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/certshift/certshift/internal/config"
@@ -14,6 +15,10 @@ var (
 	envoyRunning  = gauge("envoy_running", "1 while Envoy runs.")
 	envoyRestarts = counter("envoy_restarts_total", "Times that Envoy was started again.")
 	configStale   = gauge("config_stale", "1 while the configuration file is refused, or an edit of it cannot be applied.")
+
+	memoryLimit    = gauge("memory_limit_bytes", "The limit for certshift and its Envoy together, or 0 for none.")
+	memoryShedding = gauge("memory_shedding", "1 while load is shed to stay within the memory limit.")
+	memoryShed     = counter("memory_shed_total", "Connections and requests that were refused or ended for lack of memory.", "result")
 
 	listenerReady   = gauge("listener_ready", "1 if a call to the listener would succeed.", "listener")
 	upstreamHealthy = gauge("upstream_healthy", "1 if the upstream answered the probe.", "listener")
@@ -41,6 +46,10 @@ func statusSamples(status report.Status) samples {
 	s.flag(ready.of(), status.Ready)
 	s.flag(draining.of(), status.Draining)
 	s.flag(envoyRunning.of(), envoy.Running)
+	memory := cmp.Or(status.Memory, &report.Memory{})
+	s[memoryLimit.of()] = float64(memory.Limit)
+	s[memoryShed.of("refused")], s[memoryShed.of("ended")] = float64(memory.Refused), float64(memory.Ended)
+	s.flag(memoryShedding.of(), memory.Shedding)
 	stale := status.Config != nil && status.Config.Error != ""
 	for _, l := range status.Listeners {
 		stale = stale || l.Pending != ""

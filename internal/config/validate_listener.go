@@ -21,6 +21,8 @@ const (
 // Stock gRPC servers close a connection whose PINGs come less than five minutes apart.
 const defaultGRPCInterval = 10 * time.Minute
 
+const mostConnections = 10_000_000
+
 func (v validator) listener(at field, l *Listener) {
 	if l.Name == "" {
 		v.add(at.dot("name"), "is required; it labels the listener's logs and metrics")
@@ -29,7 +31,10 @@ func (v validator) listener(at field, l *Listener) {
 	}
 	l.Address = v.address(at.dot("address"), l.Address, parseBindAddress)
 	l.Protocol = choose(v, at.dot("protocol"), l.Protocol, HTTP, TCP, Connect)
-	v.number(at.dot("maxConnections"), &l.MaxConnections, 20_000, 10_000_000)
+	// Zero stays, since the default depends on the memory limit.
+	if at, n := at.dot("maxConnections"), l.MaxConnections; (n != 0 || v.written(at)) && (n < 1 || n > mostConnections) {
+		v.add(at, "is %d; choose a number from 1 to %d, or remove it for one that fits the memory limit", n, mostConnections)
+	}
 	if l.Protocol == Connect {
 		v.connect(at, l)
 	} else {

@@ -2,6 +2,7 @@
 package model
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/hex"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/memlimit"
 	"github.com/certshift/certshift/internal/pki"
 )
 
@@ -27,6 +29,8 @@ type Listener struct {
 	Bind config.Address
 	// Twin is the path of a private socket that shows Serving.
 	Twin string
+	// Memory is the limit of the whole proxy.
+	Memory memlimit.Limit
 	// Closed stops accepting, and goes on serving the connections that are open.
 	Closed bool
 	// Refusing turns away the requests of those connections too.
@@ -49,6 +53,11 @@ type Upstream struct {
 func (u Upstream) Equal(other Upstream) bool {
 	return slices.Equal(u.IPs, other.IPs) && u.Certificate.ID() == other.Certificate.ID() &&
 		slices.EqualFunc(u.CAs, other.CAs, (*x509.Certificate).Equal)
+}
+
+// MaxConnections returns the most connections that may be open at once.
+func (l *Listener) MaxConnections() int {
+	return cmp.Or(l.Config.MaxConnections, l.Memory.MaxConnections())
 }
 
 // Name returns the name of a resource that lasts as long as the listener.

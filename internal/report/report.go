@@ -18,6 +18,7 @@ type Status struct {
 	Problems  []string   `json:"problems,omitempty"` // why it is not ready
 	Draining  bool       `json:"draining,omitempty"`
 	Envoy     *Envoy     `json:"envoy,omitempty"`
+	Memory    *Memory    `json:"memory,omitempty"` // nil with no limit
 	Config    *Source    `json:"config,omitempty"`
 	Listeners []Listener `json:"listeners"`
 	Decisions []Decision `json:"decisions,omitempty"` // oldest first
@@ -31,23 +32,37 @@ type Envoy struct {
 	Restarts int    `json:"restarts"`
 }
 
+// Memory is the memory limit, and the load that was shed to stay within it.
+type Memory struct {
+	Limit    int64     `json:"limitBytes"`
+	Shedding bool      `json:"shedding"` // now, or in the last few seconds
+	Refusing bool      `json:"refusing"` // all new connections and requests
+	Refused  uint64    `json:"refused"`  // new connections and requests, since the start
+	Ended    uint64    `json:"ended"`    // running ones
+	LastShed time.Time `json:"lastShed,omitzero"`
+}
+
+// SheddingFix is the advice that goes with each report of load shedding.
+const SheddingFix = "raise the limit, or find the clients that stall or send large headers"
+
 // Listener describes one listener of the configuration.
 type Listener struct {
-	Name        string   `json:"name"`
-	Address     string   `json:"address"`
-	Protocol    string   `json:"protocol"`
-	Ready       bool     `json:"ready"`
-	Problems    []string `json:"problems,omitempty"` // why it is not ready
-	Pending     string   `json:"pending,omitempty"`  // why an edit has not been applied
-	Connections int      `json:"connections"`
-	Identities  int      `json:"identities,omitempty"`
-	Nodes       int      `json:"nodes,omitempty"`
-	NodeWatch   *Source  `json:"nodeWatch,omitempty"`
-	Serving     *Holding `json:"serving,omitempty"`
-	Client      *Holding `json:"client,omitempty"`
-	Signer      *Holding `json:"signer,omitempty"`
-	Bundles     []Bundle `json:"bundles,omitempty"`
-	Upstream    Upstream `json:"upstream"`
+	Name           string   `json:"name"`
+	Address        string   `json:"address"`
+	Protocol       string   `json:"protocol"`
+	Ready          bool     `json:"ready"`
+	Problems       []string `json:"problems,omitempty"` // why it is not ready
+	Pending        string   `json:"pending,omitempty"`  // why an edit has not been applied
+	Connections    int      `json:"connections"`
+	MaxConnections int      `json:"maxConnections,omitempty"`
+	Identities     int      `json:"identities,omitempty"`
+	Nodes          int      `json:"nodes,omitempty"`
+	NodeWatch      *Source  `json:"nodeWatch,omitempty"`
+	Serving        *Holding `json:"serving,omitempty"`
+	Client         *Holding `json:"client,omitempty"`
+	Signer         *Holding `json:"signer,omitempty"`
+	Bundles        []Bundle `json:"bundles,omitempty"`
+	Upstream       Upstream `json:"upstream"`
 }
 
 // Role is what a certificate or a bundle is used for.

@@ -26,6 +26,12 @@ func (s Status) WriteTable(w io.Writer, now time.Time) error {
 	if e := s.Envoy; e != nil {
 		p.item("Envoy", fmt.Sprintf("%s, %s, %s", e.Version, pick(e.Running, "running", "NOT RUNNING"), plural(e.Restarts, "restart")))
 	}
+	if m := s.Memory; m != nil {
+		p.item("Memory", fmt.Sprintf("limit %d MiB%s", m.Limit>>20, pick(m.Shedding, ", SHEDDING LOAD", "")))
+		if !m.LastShed.IsZero() {
+			p.detail("shed", fmt.Sprintf("%d refused and %d ended, last %s; %s", m.Refused, m.Ended, p.relative(m.LastShed), SheddingFix))
+		}
+	}
 	if s.Config != nil {
 		p.item("Config", s.Config.Name)
 		p.watch(*s.Config, "")

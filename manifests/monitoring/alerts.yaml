@@ -106,6 +106,13 @@ groups:
       summary: The listener {{ $labels.listener }} on {{ $labels.instance }} turns connections away.
       description: It has reached maxConnections. Find the callers that hold so many, or raise the limit.
 
+  - alert: CertshiftSheddingLoad
+    expr: sum without (result) (increase(certshift_memory_shed_total[10m])) > 0 or certshift_memory_shedding == 1
+    labels: {severity: warning}
+    annotations:
+      summary: certshift on {{ $labels.instance }} sheds load to stay within its memory limit.
+      description: It refuses new work and ends the largest streams. Raise the limit, or find the clients that stall or send large headers.
+
   - alert: CertshiftEnvoyRestarting
     expr: increase(certshift_envoy_restarts_total[30m]) > 2
     labels: {severity: warning}

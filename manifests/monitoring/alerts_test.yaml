@@ -120,11 +120,17 @@ tests:
   - {series: 'certshift_envoy_restarts_total{instance="fine"}', values: 0 1+0x19}
   - {series: 'certshift_connections_refused_total{instance="full"}', values: 0+0x10 5+0x9}
   - {series: 'certshift_connections_refused_total{instance="fine"}', values: 5+0x20}
+  - {series: 'certshift_memory_shed_total{instance="has-shed",result="ended"}', values: 0+0x10 5+0x9}
+  - {series: 'certshift_memory_shed_total{instance="fine",result="ended"}', values: 5+0x20}
+  - {series: 'certshift_memory_shedding{instance="shedding"}', values: 0+0x10 1+0x9}
+  - {series: 'certshift_memory_shedding{instance="fine"}', values: 0+0x20}
   promql_expr_test:
   - {expr: *firing, eval_time: 1m}
   - expr: 'count by (alertname, instance) (ALERTS{alertstate="firing"})'
     eval_time: 15m
     exp_samples:
+    - {labels: '{alertname="CertshiftSheddingLoad",instance="has-shed"}', value: 1}
+    - {labels: '{alertname="CertshiftSheddingLoad",instance="shedding"}', value: 1}
     - {labels: '{alertname="CertshiftDown",instance="never-up"}', value: 1}
     - {labels: '{alertname="CertshiftDown",instance="sidecar"}', value: 1}
     - {labels: '{alertname="CertshiftNotReady",instance="unready"}', value: 1}

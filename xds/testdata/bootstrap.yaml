@@ -9,7 +9,7 @@ bootstrap_extensions:
 - name: envoy.bootstrap.internal_listener
   typed_config:
     '@type': type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
-    buffer_size_kb: 64
+    buffer_size_kb: 16
 dynamic_resources:
   ads_config:
     api_type: DELTA_GRPC
@@ -27,6 +27,7 @@ layered_runtime:
   layers:
   - name: static
     static_layer:
+      http.max_requests_per_io_cycle: 1
       overload.premature_reset_total_stream_count: 100000
   - admin_layer: {}
     name: admin
@@ -34,12 +35,75 @@ node:
   cluster: certshift
   id: certshift
 overload_manager:
-  refresh_interval: 60s
+  actions:
+  - name: envoy.overload_actions.reset_high_memory_stream
+    triggers:
+    - name: envoy.resource_monitors.fixed_heap
+      scaled:
+        saturation_threshold: 1
+        scaling_threshold: 0.1
+  - name: envoy.overload_actions.reduce_timeouts
+    triggers:
+    - name: envoy.resource_monitors.fixed_heap
+      threshold:
+        value: 0.1
+    typed_config:
+      '@type': type.googleapis.com/envoy.config.overload.v3.ScaleTimersOverloadActionConfig
+      timer_scale_factors:
+      - min_timeout: 0.100s
+        timer: HTTP_DOWNSTREAM_STREAM_IDLE
+  - name: envoy.overload_actions.shrink_heap
+    triggers:
+    - name: envoy.resource_monitors.fixed_heap
+      threshold:
+        value: 0.05
+    typed_config:
+      '@type': type.googleapis.com/envoy.config.overload.v3.ShrinkHeapConfig
+      max_unfreed_memory_bytes: "11744050"
+      timer_interval: 1s
+  buffer_factory_config:
+    minimum_account_to_track_power_of_two: 10
+  loadshed_points:
+  - name: envoy.load_shed_points.tcp_listener_accept
+    triggers:
+    - name: envoy.resource_monitors.fixed_heap
+      threshold:
+        value: 0.13
+  - name: envoy.load_shed_points.http_connection_manager_decode_headers
+    triggers:
+    - name: envoy.resource_monitors.fixed_heap
+      threshold:
+        value: 0.13
+  - name: envoy.load_shed_points.connection_pool_new_connection
+    triggers:
+    - name: envoy.resource_monitors.fixed_heap
+      threshold:
+        value: 0.13
+  - name: envoy.load_shed_points.http1_server_abort_dispatch
+    triggers:
+    - name: envoy.resource_monitors.fixed_heap
+      threshold:
+        value: 0.152
+  - name: envoy.load_shed_points.http2_server_go_away_and_close_on_dispatch
+    triggers:
+    - name: envoy.resource_monitors.fixed_heap
+      threshold:
+        value: 0.168
+  - name: envoy.load_shed_points.tcp_proxy_on_data
+    triggers:
+    - name: envoy.resource_monitors.fixed_heap
+      threshold:
+        value: 0.168
+  refresh_interval: 0.064s
   resource_monitors:
   - name: envoy.resource_monitors.global_downstream_max_connections
     typed_config:
       '@type': type.googleapis.com/envoy.extensions.resource_monitors.downstream_connections.v3.DownstreamConnectionsConfig
       max_active_downstream_connections: "2147483647"
+  - name: envoy.resource_monitors.fixed_heap
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.resource_monitors.fixed_heap.v3.FixedHeapConfig
+      max_heap_size_bytes: "1174405000"
 static_resources:
   clusters:
   - circuit_breakers:
@@ -131,7 +195,7 @@ static_resources:
           common_http_protocol_options:
             max_headers_count: 10000
           early_header_mutation_extensions:
-          - name: save_proto
+          - name: note_headers
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
               mutations:
@@ -190,6 +254,8 @@ stats_config:
   stats_matcher:
     inclusion_list:
       patterns:
+      - prefix: overload.envoy.load_shed_points.
+      - prefix: envoy.overload_actions.
       - suffix: .downstream_cx_active
       - suffix: .downstream_cx_total
       - suffix: .downstream_cx_overflow
@@ -198,6 +264,7 @@ stats_config:
       - suffix: .downstream_rq_active
       - suffix: .downstream_rq_total
       - suffix: .downstream_rq_time
+      - suffix: .downstream_rq_idle_timeout
       - suffix: .downstream_rq_1xx
       - suffix: .downstream_rq_2xx
       - suffix: .downstream_rq_3xx

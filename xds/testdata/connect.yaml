@@ -55,7 +55,7 @@ filter_chains:
         max_headers_count: 10000
       delayed_close_timeout: 0s
       early_header_mutation_extensions:
-      - name: save_proto
+      - name: note_headers
         typed_config:
           '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
           mutations:
@@ -245,7 +245,7 @@ filter_chains:
       delayed_close_timeout: 1s
       drain_timeout: 86400s
       early_header_mutation_extensions:
-      - name: save_proto
+      - name: note_headers
         typed_config:
           '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
           mutations:
@@ -401,6 +401,7 @@ address:
   pipe:
     mode: 384
     path: /run/certshift/twin.sock
+bypass_overload_manager: true
 default_filter_chain:
   filters:
   - name: echo
@@ -458,7 +459,7 @@ default_filter_chain:
         max_headers_count: 10000
       delayed_close_timeout: 0s
       early_header_mutation_extensions:
-      - name: save_proto
+      - name: note_headers
         typed_config:
           '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
           mutations:
@@ -543,6 +544,7 @@ name: l1.inner
 request_headers_to_remove:
 - x-certshift-cluster
 - x-certshift-proto
+- x-certshift-size
 virtual_hosts:
 - domains:
   - '*'
@@ -780,6 +782,7 @@ name: l1.routes
 request_headers_to_remove:
 - x-certshift-cluster
 - x-certshift-proto
+- x-certshift-size
 virtual_hosts:
 - domains:
   - '*'

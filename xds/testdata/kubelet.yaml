@@ -3,6 +3,7 @@ address:
   pipe:
     mode: 384
     path: /run/certshift/twin.sock
+bypass_overload_manager: true
 default_filter_chain:
   filters:
   - name: echo
@@ -129,7 +130,7 @@ filter_chains:
         max_headers_count: 10000
       delayed_close_timeout: 0s
       early_header_mutation_extensions:
-      - name: save_proto
+      - name: note_headers
         typed_config:
           '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
           mutations:
@@ -364,7 +365,7 @@ filter_chains:
       delayed_close_timeout: 1s
       drain_timeout: 86400s
       early_header_mutation_extensions:
-      - name: save_proto
+      - name: note_headers
         typed_config:
           '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
           mutations:
@@ -554,6 +555,7 @@ name: l1.routes
 request_headers_to_remove:
 - x-certshift-cluster
 - x-certshift-proto
+- x-certshift-size
 virtual_hosts:
 - domains:
   - '*'

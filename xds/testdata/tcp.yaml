@@ -36,6 +36,7 @@ address:
   pipe:
     mode: 384
     path: /run/certshift/twin.sock
+bypass_overload_manager: true
 default_filter_chain:
   filters:
   - name: echo
@@ -95,6 +96,29 @@ address:
     port_value: 0
 continue_on_listener_filters_timeout: true
 enable_reuse_port: false
+filter_chain_matcher:
+  matcher_list:
+    matchers:
+    - on_match:
+        action:
+          name: alpn-h2
+          typed_config:
+            '@type': type.googleapis.com/google.protobuf.StringValue
+            value: alpn-h2
+      predicate:
+        single_predicate:
+          input:
+            name: alpn
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.matching.common_inputs.network.v3.ApplicationProtocolInput
+          value_match:
+            contains: '''h2'''
+  on_no_match:
+    action:
+      name: default
+      typed_config:
+        '@type': type.googleapis.com/google.protobuf.StringValue
+        value: default
 filter_chains:
 - filters:
   - name: client
@@ -169,6 +193,92 @@ filter_chains:
       disable_stateless_session_resumption: true
       require_client_certificate: true
   transport_socket_connect_timeout: 15s
+- filters:
+  - name: client
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.filters.network.set_filter_state.v3.Config
+      on_downstream_tls_handshake:
+      - factory_key: envoy.hashable_string
+        format_string:
+          text_format_source:
+            inline_string: '%DOWNSTREAM_PEER_CERT%'
+        object_key: certshift.leaf
+        shared_with_upstream: ONCE
+      - factory_key: envoy.hashable_string
+        format_string:
+          text_format_source:
+            inline_string: '%DOWNSTREAM_PEER_CHAIN_SERIALS%'
+        object_key: certshift.serials
+        shared_with_upstream: ONCE
+      - factory_key: envoy.hashable_string
+        format_string:
+          text_format_source:
+            inline_string: '%DOWNSTREAM_REMOTE_ADDRESS%'
+        object_key: certshift.peer
+        shared_with_upstream: ONCE
+      on_new_connection:
+      - factory_key: envoy.network.application_protocols
+        format_string:
+          text_format_source:
+            inline_string: h2
+        object_key: envoy.network.application_protocols
+        shared_with_upstream: ONCE
+  - name: tcp
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy
+      cluster: l1.r1.gate
+      idle_timeout: 0s
+      max_early_data_bytes: 0
+      stat_prefix: l1
+      upstream_connect_mode: ON_DOWNSTREAM_TLS_HANDSHAKE
+  name: alpn-h2
+  transport_socket:
+    name: tls
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext
+      common_tls_context:
+        alpn_protocols:
+        - h2
+        combined_validation_context:
+          default_validation_context: {}
+          validation_context_sds_secret_config:
+            name: l1.callers.92b5c1897317ed0d
+            sds_config:
+              ads: {}
+              initial_fetch_timeout: 0s
+        tls_certificate_sds_secret_configs:
+        - name: l1.serving
+          sds_config:
+            ads: {}
+            initial_fetch_timeout: 0s
+        tls_params:
+          ecdh_curves:
+          - X25519MLKEM768
+          - X25519
+          - P-256
+          - P-384
+          - P-521
+          signature_algorithms:
+          - ecdsa_secp256r1_sha256
+          - ecdsa_secp384r1_sha384
+          - ecdsa_secp521r1_sha512
+          - ed25519
+          - rsa_pss_rsae_sha256
+          - rsa_pss_rsae_sha384
+          - rsa_pss_rsae_sha512
+          - rsa_pkcs1_sha256
+          - rsa_pkcs1_sha384
+          - rsa_pkcs1_sha512
+          tls_maximum_protocol_version: TLSv1_3
+          tls_minimum_protocol_version: TLSv1_3
+      disable_stateful_session_resumption: true
+      disable_stateless_session_resumption: true
+      require_client_certificate: true
+  transport_socket_connect_timeout: 15s
+listener_filters:
+- name: tls_inspector
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.filters.listener.tls_inspector.v3.TlsInspector
 listener_filters_timeout: 5s
 name: port-4cd623df2b9badca
 per_connection_buffer_limit_bytes: 131072

@@ -3,6 +3,7 @@ address:
   pipe:
     mode: 384
     path: /run/certshift/twin.sock
+bypass_overload_manager: true
 default_filter_chain:
   filters:
   - name: echo
@@ -129,7 +130,7 @@ filter_chains:
         max_headers_count: 10000
       delayed_close_timeout: 0s
       early_header_mutation_extensions:
-      - name: save_proto
+      - name: note_headers
         typed_config:
           '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
           mutations:
@@ -139,6 +140,11 @@ filter_chains:
               header:
                 key: x-certshift-proto
                 value: '%REQ(x-forwarded-proto)%'
+          - append:
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              header:
+                key: x-certshift-size
+                value: '%REQUEST_HEADERS_BYTES%'
       forward_client_cert_details: SANITIZE_SET
       generate_request_id: false
       http_filters:
@@ -261,7 +267,7 @@ filter_chains:
         - prefix: TLS/
       http2_protocol_options:
         initial_connection_window_size: 1073741824
-        initial_stream_window_size: 262144
+        initial_stream_window_size: 65536
         max_concurrent_streams: 10000
         max_header_field_size_kb: 256
         max_outbound_control_frames: 100000
@@ -358,7 +364,7 @@ filter_chains:
       delayed_close_timeout: 1s
       drain_timeout: 86400s
       early_header_mutation_extensions:
-      - name: save_proto
+      - name: note_headers
         typed_config:
           '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
           mutations:
@@ -368,6 +374,11 @@ filter_chains:
               header:
                 key: x-certshift-proto
                 value: '%REQ(x-forwarded-proto)%'
+          - append:
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              header:
+                key: x-certshift-size
+                value: '%REQUEST_HEADERS_BYTES%'
       forward_client_cert_details: SANITIZE_SET
       generate_request_id: false
       http_filters:
@@ -455,7 +466,7 @@ filter_chains:
         - prefix: TLS/
       http2_protocol_options:
         initial_connection_window_size: 1073741824
-        initial_stream_window_size: 262144
+        initial_stream_window_size: 65536
         max_concurrent_streams: 10000
         max_header_field_size_kb: 256
         max_outbound_control_frames: 100000
@@ -532,7 +543,11 @@ listener_filters:
     '@type': type.googleapis.com/envoy.extensions.filters.listener.tls_inspector.v3.TlsInspector
 listener_filters_timeout: 5s
 name: port-711f569880c2d70f
-per_connection_buffer_limit_bytes: 131072
+per_connection_buffer_limit_bytes: 32768
+socket_options:
+- int_value: "32768"
+  level: "6"
+  name: "25"
 stat_prefix: l1
 tcp_keepalive:
   keepalive_interval: 30
@@ -546,6 +561,7 @@ name: l1.routes
 request_headers_to_remove:
 - x-certshift-cluster
 - x-certshift-proto
+- x-certshift-size
 virtual_hosts:
 - domains:
   - '*'
@@ -566,11 +582,57 @@ virtual_hosts:
       headers:
       - name: upgrade
         present_match: true
+      - name: x-certshift-size
+        range_match:
+          end: "9223372036854775807"
+          start: "32769"
       prefix: /
     request_headers_to_remove:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.http1
+      idle_timeout: 31536000s
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      headers:
+      - name: upgrade
+        present_match: true
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.http1
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      headers:
+      - name: content-type
+        string_match:
+          safe_regex:
+            regex: (?i)application/grpc([+;].*)?
+      - name: x-certshift-size
+        range_match:
+          end: "9223372036854775807"
+          start: "32769"
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.grpc
+      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -610,11 +672,73 @@ virtual_hosts:
         name: :method
         string_match:
           exact: HEAD
+      - name: x-certshift-size
+        range_match:
+          end: "9223372036854775807"
+          start: "32769"
       prefix: /
     request_headers_to_remove:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 31536000s
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      headers:
+      - name: content-length
+        present_match: false
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: GET
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: HEAD
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.upload
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "16385"
+      - name: x-certshift-size
+        range_match:
+          end: "9223372036854775807"
+          start: "32769"
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.upload
+      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -656,11 +780,55 @@ virtual_hosts:
         range_match:
           end: "9223372036854775807"
           start: "1"
+      - name: x-certshift-size
+        range_match:
+          end: "9223372036854775807"
+          start: "32769"
       prefix: /
     request_headers_to_remove:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 31536000s
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "1"
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.upload
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+  - match:
+      filter_state:
+      - key: certshift.generation
+        string_match:
+          exact: "1"
+      headers:
+      - name: x-certshift-size
+        range_match:
+          end: "9223372036854775807"
+          start: "32769"
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.auto
+      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -683,11 +851,57 @@ virtual_hosts:
       headers:
       - name: upgrade
         present_match: true
+      - name: x-certshift-size
+        range_match:
+          end: "9223372036854775807"
+          start: "32769"
       prefix: /
     request_headers_to_remove:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.http1
+      idle_timeout: 31536000s
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      headers:
+      - name: upgrade
+        present_match: true
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.http1
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      headers:
+      - name: content-type
+        string_match:
+          safe_regex:
+            regex: (?i)application/grpc([+;].*)?
+      - name: x-certshift-size
+        range_match:
+          end: "9223372036854775807"
+          start: "32769"
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.grpc
+      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -727,11 +941,71 @@ virtual_hosts:
         name: :method
         string_match:
           exact: HEAD
+      - name: x-certshift-size
+        range_match:
+          end: "9223372036854775807"
+          start: "32769"
       prefix: /
     request_headers_to_remove:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 31536000s
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      headers:
+      - name: content-length
+        present_match: false
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: GET
+      - invert_match: true
+        name: :method
+        string_match:
+          exact: HEAD
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.upload
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+      linger:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "16385"
+      - name: x-certshift-size
+        range_match:
+          end: "9223372036854775807"
+          start: "32769"
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.upload
+      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -771,11 +1045,55 @@ virtual_hosts:
         range_match:
           end: "9223372036854775807"
           start: "1"
+      - name: x-certshift-size
+        range_match:
+          end: "9223372036854775807"
+          start: "32769"
       prefix: /
     request_headers_to_remove:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 31536000s
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      headers:
+      - name: content-length
+        range_match:
+          end: "9223372036854775807"
+          start: "1"
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.upload
+      retry_policy:
+        num_retries: 2
+        retry_on: reset-before-request,refused-stream
+      timeout: 0s
+    typed_per_filter_config:
+      leave:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+  - match:
+      headers:
+      - name: x-certshift-size
+        range_match:
+          end: "9223372036854775807"
+          start: "32769"
+      prefix: /
+    request_headers_to_remove:
+    - x-forwarded-client-cert
+    route:
+      cluster: l1.r1.auto
+      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -826,7 +1144,7 @@ load_assignment:
             address: 127.0.0.1
             port_value: 9443
 name: l1.r1.auto
-per_connection_buffer_limit_bytes: 131072
+per_connection_buffer_limit_bytes: 32768
 transport_socket:
   name: tls
   typed_config:
@@ -878,7 +1196,7 @@ typed_extension_protocol_options:
           interval: 5s
           timeout: 5s
         initial_connection_window_size: 1073741824
-        initial_stream_window_size: 262144
+        initial_stream_window_size: 65536
         max_concurrent_streams: 100
         max_header_field_size_kb: 256
         max_outbound_control_frames: 100000
@@ -887,6 +1205,14 @@ typed_extension_protocol_options:
       idle_timeout: 1s
       max_headers_count: 10000
       max_response_headers_kb: 1024
+upstream_bind_config:
+  socket_options:
+  - int_value: "32768"
+    level: "6"
+    name: "25"
+  - int_value: "65536"
+    level: "1"
+    name: "8"
 upstream_connection_options:
   tcp_keepalive:
     keepalive_interval: 2
@@ -911,7 +1237,7 @@ load_assignment:
             address: 127.0.0.1
             port_value: 9443
 name: l1.r1.grpc
-per_connection_buffer_limit_bytes: 131072
+per_connection_buffer_limit_bytes: 32768
 transport_socket:
   name: tls
   typed_config:
@@ -963,7 +1289,7 @@ typed_extension_protocol_options:
           interval: 600s
           timeout: 5s
         initial_connection_window_size: 1073741824
-        initial_stream_window_size: 262144
+        initial_stream_window_size: 65536
         max_concurrent_streams: 100
         max_header_field_size_kb: 256
         max_outbound_control_frames: 100000
@@ -972,6 +1298,14 @@ typed_extension_protocol_options:
       idle_timeout: 1s
       max_headers_count: 10000
       max_response_headers_kb: 1024
+upstream_bind_config:
+  socket_options:
+  - int_value: "32768"
+    level: "6"
+    name: "25"
+  - int_value: "65536"
+    level: "1"
+    name: "8"
 upstream_connection_options:
   tcp_keepalive:
     keepalive_interval: 2
@@ -995,7 +1329,7 @@ load_assignment:
             address: 127.0.0.1
             port_value: 9443
 name: l1.r1.http1
-per_connection_buffer_limit_bytes: 131072
+per_connection_buffer_limit_bytes: 32768
 transport_socket:
   name: tls
   typed_config:
@@ -1046,6 +1380,14 @@ typed_extension_protocol_options:
       http_protocol_options:
         allow_chunked_length: true
         enable_trailers: true
+upstream_bind_config:
+  socket_options:
+  - int_value: "32768"
+    level: "6"
+    name: "25"
+  - int_value: "65536"
+    level: "1"
+    name: "8"
 upstream_connection_options:
   tcp_keepalive:
     keepalive_interval: 2
@@ -1070,7 +1412,7 @@ load_assignment:
             address: 127.0.0.1
             port_value: 9443
 name: l1.r1.upload
-per_connection_buffer_limit_bytes: 131072
+per_connection_buffer_limit_bytes: 32768
 transport_socket:
   name: tls
   typed_config:
@@ -1122,7 +1464,7 @@ typed_extension_protocol_options:
           interval: 5s
           timeout: 5s
         initial_connection_window_size: 1073741824
-        initial_stream_window_size: 262144
+        initial_stream_window_size: 65536
         max_concurrent_streams: 100
         max_header_field_size_kb: 256
         max_outbound_control_frames: 100000
@@ -1131,6 +1473,14 @@ typed_extension_protocol_options:
       idle_timeout: 1s
       max_headers_count: 10000
       max_response_headers_kb: 1024
+upstream_bind_config:
+  socket_options:
+  - int_value: "32768"
+    level: "6"
+    name: "25"
+  - int_value: "65536"
+    level: "1"
+    name: "8"
 upstream_connection_options:
   tcp_keepalive:
     keepalive_interval: 2

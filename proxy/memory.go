@@ -1,0 +1,97 @@
+package proxy
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/certshift/certshift/internal/envoy"
+	"github.com/certshift/certshift/internal/memlimit"
+	"github.com/certshift/certshift/internal/report"
+)
+
+// sheddingEndsAfter is how long nothing must have been shed. It keeps a load that comes in waves to one pair of log lines.
+const sheddingEndsAfter = 2 * upkeepEvery
+
+// memoryLimit returns the limit that the options ask for.
+func memoryLimit(o Options) (memlimit.Limit, error) {
+	switch limit := memlimit.Limit(o.MemoryLimit); {
+	case limit < 0:
+		return 0, nil
+	case limit >= memlimit.Least:
+		return limit, nil
+	case limit > 0:
+		return 0, fmt.Errorf("the memory limit is %d bytes; give at least %s", o.MemoryLimit, memlimit.Least)
+	}
+	if limit := memlimit.FromCgroup(os.DirFS("/")); limit > 0 {
+		// A smaller cgroup may well do for a light load, all of which a smaller limit would refuse.
+		return max(limit, memlimit.Least), nil
+	}
+	return 0, nil
+}
+
+// shedding adds up what each Envoy has shed.
+type shedding struct {
+	mu     sync.Mutex
+	from   *session
+	last   envoy.Overload
+	report report.Memory
+}
+
+// watchMemory reads what Envoy has shed, and logs when that begins and ends. It returns nil if there is no limit.
+func (p *proxy) watchMemory(ctx context.Context) *report.Memory {
+	if p.memory == 0 {
+		return nil
+	}
+	s := &p.shedding
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	before := s.report
+	s.report.Limit, s.report.Refusing = int64(p.memory), false
+	if e := p.session.Load(); e != nil {
+		// An Envoy that does not answer is reported by the listeners.
+		if now, err := e.admin.Overload(ctx); err == nil {
+			s.add(e, now, p.limitedByMemory)
+		}
+	}
+	m := &s.report
+	if m.Refusing || m.Refused != before.Refused || m.Ended != before.Ended {
+		m.LastShed = time.Now()
+	}
+	m.Shedding = time.Since(m.LastShed) < sheddingEndsAfter
+	switch {
+	case m.Shedding && !before.Shedding:
+		p.logger.Info("Shedding load to stay within the memory limit", "limit", p.memory.String(),
+			"refused", m.Refused-before.Refused, "ended", m.Ended-before.Ended, "fix", report.SheddingFix)
+	case before.Shedding && !m.Shedding:
+		p.logger.Info("Load shedding has ended", "refusedInAll", m.Refused, "endedInAll", m.Ended)
+	}
+	return new(*m)
+}
+
+func (s *shedding) add(e *session, now envoy.Overload, limitedByMemory func(id string) bool) {
+	if s.from != e {
+		s.from, s.last = e, envoy.Overload{}
+	}
+	// A sum falls when a listener that had a share in it is dropped.
+	rise := func(from, to uint64) uint64 { return max(from, to) - from }
+	s.report.Refusing = now.Refusing
+	s.report.Refused += rise(s.last.Refused, now.Refused)
+	s.report.Ended += rise(s.last.Ended, now.Ended)
+	for id, count := range now.Overflow {
+		if limitedByMemory(id) {
+			s.report.Refused += rise(s.last.Overflow[id], count)
+		}
+	}
+	s.last = now
+}
+
+// limitedByMemory reports whether a slot's maxConnections is the one derived from the memory limit.
+func (p *proxy) limitedByMemory(id string) bool {
+	s, _ := p.slotByID(id)
+	return s != nil && s.view.Load().revision.config.MaxConnections == 0
+}

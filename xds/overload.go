@@ -1,0 +1,119 @@
+package xds
+
+import (
+	"math"
+	"time"
+
+	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	overloadv3 "github.com/envoyproxy/go-control-plane/envoy/config/overload/v3"
+	connectionsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/resource_monitors/downstream_connections/v3"
+	fixedheapv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/resource_monitors/fixed_heap/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/structpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/certshift/certshift/internal/memlimit"
+)
+
+// The steps by which Envoy sheds load, in percent of its heap's room. The rest is for the kernel's socket buffers,
+// which a cgroup counts too, and for what arrives between two looks at the heap.
+const (
+	shedLargestAt = 50
+	refuseNewAt   = 65
+	cutSendersAt  = 76
+)
+
+const (
+	heapMonitor = "envoy.resource_monitors.fixed_heap"
+	// heapScale puts the monitor's full scale far above any threshold. Envoy resets streams only when the action's
+	// value changes, so one that has saturated would stop.
+	heapScale = 500
+)
+
+// overloadManager has a global connection limit only to stop Envoy's warning that there is none.
+// Each listener has a limit of its own.
+func overloadManager() *overloadv3.OverloadManager {
+	return &overloadv3.OverloadManager{
+		RefreshInterval: seconds(60),
+		ResourceMonitors: []*overloadv3.ResourceMonitor{
+			monitor("envoy.resource_monitors.global_downstream_max_connections",
+				&connectionsv3.DownstreamConnectionsConfig{MaxActiveDownstreamConnections: math.MaxInt32}),
+		},
+	}
+}
+
+// limitMemory makes Envoy shed load before it reaches the limit, at which the kernel would end every stream.
+func limitMemory(b *bootstrapv3.Bootstrap, limit memlimit.Limit) {
+	manager := b.GetOverloadManager()
+	manager.RefreshInterval = durationpb.New(limit.CheckEvery())
+	manager.ResourceMonitors = append(manager.ResourceMonitors,
+		monitor(heapMonitor, &fixedheapv3.FixedHeapConfig{MaxHeapSizeBytes: uint64(limit.Heap(heapScale))}))
+	// Streams are ranked in eight powers of two, from 1 KiB.
+	manager.BufferFactoryConfig = &overloadv3.BufferFactoryConfig{MinimumAccountToTrackPowerOfTwo: 10}
+	manager.Actions = []*overloadv3.OverloadAction{
+		{Name: "envoy.overload_actions.reset_high_memory_stream", Triggers: []*overloadv3.Trigger{{
+			Name:         heapMonitor,
+			TriggerOneof: &overloadv3.Trigger_Scaled{Scaled: &overloadv3.ScaledTrigger{ScalingThreshold: pressure(shedLargestAt), SaturationThreshold: 1}},
+		}}},
+		// Those ranks leave out headers. But only the requests with large ones have an idle timer; see requestClass.
+		{Name: "envoy.overload_actions.reduce_timeouts", Triggers: above(shedLargestAt), TypedConfig: pack(&overloadv3.ScaleTimersOverloadActionConfig{
+			TimerScaleFactors: []*overloadv3.ScaleTimersOverloadActionConfig_ScaleTimer{{
+				Timer:          overloadv3.ScaleTimersOverloadActionConfig_HTTP_DOWNSTREAM_STREAM_IDLE,
+				OverloadAdjust: &overloadv3.ScaleTimersOverloadActionConfig_ScaleTimer_MinTimeout{MinTimeout: durationpb.New(100 * time.Millisecond)},
+			}},
+		})},
+		{Name: "envoy.overload_actions.shrink_heap", Triggers: above(shedLargestAt / 2), TypedConfig: pack(&overloadv3.ShrinkHeapConfig{
+			TimerInterval: seconds(1), MaxUnfreedMemoryBytes: wrapperspb.UInt64(uint64(limit.Heap(5))),
+		})},
+	}
+	for _, point := range []struct {
+		name    string
+		percent int
+	}{
+		{"tcp_listener_accept", refuseNewAt},
+		{"http_connection_manager_decode_headers", refuseNewAt},
+		{"connection_pool_new_connection", refuseNewAt},
+		// The last resort, since these cannot tell a large consumer from any other client that sends.
+		{"http1_server_abort_dispatch", cutSendersAt},
+		{"http2_server_go_away_and_close_on_dispatch", cutSendersAt + 8},
+		{"tcp_proxy_on_data", cutSendersAt + 8},
+	} {
+		manager.LoadshedPoints = append(manager.LoadshedPoints, &overloadv3.LoadShedPoint{Name: "envoy.load_shed_points." + point.name, Triggers: above(point.percent)})
+	}
+	// Else one read of an HTTP/2 connection can start thousands of requests before the heap is looked at again.
+	b.GetLayeredRuntime().GetLayers()[0].GetStaticLayer().Fields["http.max_requests_per_io_cycle"] = structpb.NewNumberValue(1)
+}
+
+func monitor(name string, m proto.Message) *overloadv3.ResourceMonitor {
+	return &overloadv3.ResourceMonitor{Name: name, ConfigType: &overloadv3.ResourceMonitor_TypedConfig{TypedConfig: pack(m)}}
+}
+
+func pressure(percent int) float64 { return float64(percent) / heapScale }
+
+func above(percent int) []*overloadv3.Trigger {
+	return []*overloadv3.Trigger{{Name: heapMonitor, TriggerOneof: &overloadv3.Trigger_Threshold{Threshold: &overloadv3.ThresholdTrigger{Value: pressure(percent)}}}}
+}
+
+// Linux's numbers, whatever system this is built on.
+const (
+	levelSocket, receiveBuffer = 1, 8  // SOL_SOCKET, SO_RCVBUF
+	levelTCP, unsentBytes      = 6, 25 // IPPROTO_TCP, TCP_NOTSENT_LOWAT
+)
+
+// boundSocket keeps a TCP socket from holding megabytes in the kernel for a reader that stalls. Only on loopback is
+// what it receives bounded too, as elsewhere that would slow it down.
+func boundSocket(limit memlimit.Limit, loopback bool) []*corev3.SocketOption {
+	if limit == 0 {
+		return nil
+	}
+	option := func(level, name int64, bytes uint32) *corev3.SocketOption {
+		return &corev3.SocketOption{Level: level, Name: name, Value: &corev3.SocketOption_IntValue{IntValue: int64(bytes)}}
+	}
+	options := []*corev3.SocketOption{option(levelTCP, unsentBytes, limit.BufferBytes())}
+	if loopback {
+		options = append(options, option(levelSocket, receiveBuffer, 2*limit.BufferBytes()))
+	}
+	return options
+}
