@@ -19,10 +19,15 @@ func connectionLog(l *model.Listener) *accesslogv3.AccessLog {
 // failureLog writes a model.Failure for each response that Envoy cannot pass on.
 func failureLog(l *model.Listener) *accesslogv3.AccessLog {
 	log := jsonLog("failures", l, map[string]string{"status": "%RESPONSE_CODE%", "details": "%RESPONSE_CODE_DETAILS%"})
-	log.Filter = &accesslogv3.AccessLogFilter{FilterSpecifier: &accesslogv3.AccessLogFilter_ResponseFlagFilter{
-		ResponseFlagFilter: &accesslogv3.ResponseFlagFilter{Flags: []string{"UPE"}}, // upstream protocol error
-	}}
+	log.Filter = flagged("UPE") // upstream protocol error
 	return log
+}
+
+// flagged matches the responses that have one of Envoy's flags.
+func flagged(flags ...string) *accesslogv3.AccessLogFilter {
+	return &accesslogv3.AccessLogFilter{FilterSpecifier: &accesslogv3.AccessLogFilter_ResponseFlagFilter{
+		ResponseFlagFilter: &accesslogv3.ResponseFlagFilter{Flags: flags},
+	}}
 }
 
 // jsonLog writes the listener's ID, the peer and these fields to standard output.

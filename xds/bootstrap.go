@@ -43,6 +43,10 @@ func bootstrap(controlSocket, adminSocket string, limit memlimit.Limit) *bootstr
 	control.TypedExtensionProtocolOptions = protocolOptions(explicitHTTP2(&corev3.Http2ProtocolOptions{}))
 	// The watchdogs only count, and at their default pace they are most of an idle Envoy's work.
 	slowWatchdog := &bootstrapv3.Watchdog{MissTimeout: seconds(30), MegamissTimeout: seconds(60)}
+	internal := new(internallistenerv3.InternalListener)
+	if limit > 0 {
+		internal.BufferSizeKb = wrapperspb.UInt32(innerBufferBytes(limit) >> 10) // Else 1 MiB, each way.
+	}
 	b := &bootstrapv3.Bootstrap{
 		Node:  &corev3.Node{Id: "certshift", Cluster: "certshift"},
 		Admin: &bootstrapv3.Admin{Address: pipeAddress(adminSocket, privateMode), IgnoreGlobalConnLimit: true},
@@ -59,13 +63,11 @@ func bootstrap(controlSocket, adminSocket string, limit memlimit.Limit) *bootstr
 			Listeners: []*listenerv3.Listener{timerListener()},
 			Clusters:  []*clusterv3.Cluster{control, checkCluster(model.CheckSocket(controlSocket)), timerCluster()},
 		},
-		BootstrapExtensions: []*corev3.TypedExtensionConfig{
-			extension("envoy.bootstrap.internal_listener", &internallistenerv3.InternalListener{BufferSizeKb: wrapperspb.UInt32(limit.BufferBytes() / 2 >> 10)}),
-		},
-		LayeredRuntime:  runtimeLayers(),
-		StatsConfig:     statsConfig(),
-		Watchdogs:       &bootstrapv3.Watchdogs{MainThreadWatchdog: slowWatchdog, WorkerWatchdog: slowWatchdog},
-		OverloadManager: overloadManager(),
+		BootstrapExtensions: []*corev3.TypedExtensionConfig{extension("envoy.bootstrap.internal_listener", internal)},
+		LayeredRuntime:      runtimeLayers(),
+		StatsConfig:         statsConfig(),
+		Watchdogs:           &bootstrapv3.Watchdogs{MainThreadWatchdog: slowWatchdog, WorkerWatchdog: slowWatchdog},
+		OverloadManager:     overloadManager(),
 	}
 	if limit > 0 {
 		limitMemory(b, limit)

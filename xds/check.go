@@ -48,7 +48,7 @@ func checkFilters() []*hcmv3.HttpFilter {
 
 // checkCluster is plain HTTP/2. A check in gRPC, whose messages cannot be indexed as headers are, costs a tenth more.
 func checkCluster(socket string) *clusterv3.Cluster {
-	options := explicitHTTP2(http2Options(math.MaxInt32, 0))
+	options := explicitHTTP2(http2Options(math.MaxInt32))
 	options.CommonHttpProtocolOptions = &corev3.HttpProtocolOptions{MaxResponseHeadersKb: wrapperspb.UInt32(headerKiB)}
 	cluster := staticCluster(checkName, 0, pipeAddress(socket, 0))
 	cluster.TypedExtensionProtocolOptions = protocolOptions(options)

@@ -44,7 +44,7 @@ func requestClasses(l *model.Listener) []requestClass {
 		{kind: model.Upload, headers: []*routev3.HeaderMatcher{headerOver("content-length", 0)}},
 	}
 	classes = slices.DeleteFunc(classes, func(c requestClass) bool {
-		return c.kind != model.Upgrade && !c.linger && l.Cluster(c.kind) == l.Cluster(model.Request)
+		return !c.linger && l.Cluster(c.kind) == l.Cluster(model.Request)
 	})
 	return withLargeHeaders(l, append(classes, requestClass{kind: model.Request})...)
 }
@@ -67,6 +67,8 @@ func (c requestClass) route(cluster string) *routev3.Route {
 	}
 	if c.sheddable {
 		route.GetRoute().IdleTimeout = seconds(365 * 24 * 3600)
+		// The parser keeps its largest buffer for as long as the connection lasts.
+		switchOn(route, closeHTTP1FilterName, nil)
 	}
 	return route
 }

@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	lingerFilterName = "linger"
-	timerName        = "timer"
+	lingerFilterName     = "linger"
+	closeHTTP1FilterName = "close_http1"
+	timerName            = "timer"
 	// goAwayPatience is how long an HTTP/2 client has to close a connection after GOAWAY.
 	goAwayPatience = 24 * time.Hour
 )
@@ -34,7 +35,9 @@ const (
 func httpChains(manager *hcmv3.HttpConnectionManager, tls *corev3.TransportSocket, first ...*listenerv3.Filter) (http1, http2 *listenerv3.FilterChain) {
 	one, two := proto.CloneOf(manager), proto.CloneOf(manager)
 	one.DelayedCloseTimeout = never()
-	one.HttpFilters = slices.Insert(one.HttpFilters, 0, luaFilter(lingerFilterName, lingerScript))
+	closeHTTP1 := leaveFilter()
+	closeHTTP1.Name = closeHTTP1FilterName
+	one.HttpFilters = slices.Insert(one.HttpFilters, 0, luaFilter(lingerFilterName, lingerScript), closeHTTP1)
 	two.DelayedCloseTimeout, two.DrainTimeout = seconds(1), durationpb.New(goAwayPatience)
 	return chain(tls, append(slices.Clip(first), networkFilter("http", one))...), chain(tls, append(slices.Clip(first), networkFilter("http", two))...)
 }
@@ -88,6 +91,6 @@ func timerListener() *listenerv3.Listener {
 
 func timerCluster() *clusterv3.Cluster {
 	cluster := staticCluster(timerName, 0, internalAddress(timerName))
-	cluster.TypedExtensionProtocolOptions = protocolOptions(explicitHTTP2(http2Options(math.MaxInt32, 0)))
+	cluster.TypedExtensionProtocolOptions = protocolOptions(explicitHTTP2(http2Options(math.MaxInt32)))
 	return cluster
 }

@@ -55,7 +55,7 @@ func pooledKinds(l *model.Listener) (kinds []model.Kind) {
 }
 
 func httpCluster(name string, l *model.Listener, kind model.Kind, pair *pki.Pair) *clusterv3.Cluster {
-	cluster := dialUpstream(name, l)
+	cluster := dialUpstream(name, l, kind)
 	cluster.ConnectionPoolPerDownstreamConnection = l.PoolPerClient(kind)
 	cluster.TypedExtensionProtocolOptions = protocolOptions(upstreamHTTP(l, kind))
 	cluster.TransportSocket = upstreamTLS(l, pair)
@@ -64,7 +64,7 @@ func httpCluster(name string, l *model.Listener, kind model.Kind, pair *pki.Pair
 
 // dialUpstream returns a cluster of one host, which tries each of the upstream's addresses in turn. Names are resolved
 // by the control plane: a cluster that resolves its own starts empty if DNS is down while a rotation replaces it.
-func dialUpstream(name string, l *model.Listener) *clusterv3.Cluster {
+func dialUpstream(name string, l *model.Listener, kind model.Kind) *clusterv3.Cluster {
 	upstream := &l.Config.Upstream
 	if path := upstream.Address.Socket(); path != "" {
 		return staticCluster(name, l.Memory, pipeAddress(path, 0))
@@ -76,15 +76,8 @@ func dialUpstream(name string, l *model.Listener) *clusterv3.Cluster {
 	}
 	cluster := staticCluster(name, l.Memory, addresses[0], addresses[1:]...)
 	cluster.UpstreamConnectionOptions = probeQuietPeers(upstream.Keepalive)
-	cluster.UpstreamBindConfig = upstreamSocket(l, upstream.Address.Local())
+	cluster.UpstreamBindConfig = upstreamSocket(l, kind)
 	return cluster
-}
-
-func upstreamSocket(l *model.Listener, loopback bool) *corev3.BindConfig {
-	if options := boundSocket(l.Memory, loopback); options != nil {
-		return &corev3.BindConfig{SocketOptions: options}
-	}
-	return nil
 }
 
 func staticCluster(name string, limit memlimit.Limit, first *corev3.Address, others ...*corev3.Address) *clusterv3.Cluster {
@@ -105,6 +98,7 @@ func staticCluster(name string, limit memlimit.Limit, first *corev3.Address, oth
 // internalCluster leads to the internal listener of the same name, and passes shared filter state on to it.
 func internalCluster(name string, l *model.Listener) *clusterv3.Cluster {
 	cluster := staticCluster(name, l.Memory, internalAddress(name))
+	cluster.PerConnectionBufferLimitBytes = wrapperspb.UInt32(innerBufferBytes(l.Memory))
 	cluster.TransportSocket = transportSocket("internal", &internalupstreamv3.InternalUpstreamTransport{
 		TransportSocket: transportSocket("raw", &rawbufferv3.RawBuffer{}),
 	})
@@ -148,7 +142,10 @@ func upstreamHTTP(l *model.Listener, kind model.Kind) *upstreamhttpv3.HttpProtoc
 		ping = upstream.Keepalive.GRPCInterval
 	}
 	// Of a response that is chunked and has a length too, Envoy drops the length, as Go's client does.
-	h1, h2 := &corev3.Http1ProtocolOptions{EnableTrailers: true, AllowChunkedLength: true}, http2Options(upstreamStreams, l.Memory)
+	h1, h2 := &corev3.Http1ProtocolOptions{EnableTrailers: true, AllowChunkedLength: true}, http2Options(upstreamStreams)
+	if upstream.Address.Local() { // Over a distance a smaller window would be slower.
+		h2.InitialStreamWindowSize = wrapperspb.UInt32(2 * l.Memory.BufferBytes())
+	}
 	h2.ConnectionKeepalive = &corev3.KeepaliveSettings{
 		Interval: durationpb.New(time.Duration(ping)),
 		Timeout:  durationpb.New(time.Duration(upstream.Keepalive.Timeout)),

@@ -44,7 +44,6 @@ func resolveTargetFilter(l *model.Listener) *listenerv3.Filter {
 // forwardCluster dials whatever target the connection names.
 func forwardCluster(name string, l *model.Listener, verified bool) *clusterv3.Cluster {
 	cluster := uncappedCluster(name, l.Memory)
-	cluster.UpstreamBindConfig = upstreamSocket(l, false)
 	cluster.LbPolicy = clusterv3.Cluster_CLUSTER_PROVIDED
 	cluster.UpstreamConnectionOptions = probeQuietPeers(l.Config.Upstream.Keepalive)
 	cluster.ClusterDiscoveryType = &clusterv3.Cluster_ClusterType{ClusterType: &clusterv3.Cluster_CustomClusterType{
@@ -62,6 +61,7 @@ func forwardHTTPCluster(name string, l *model.Listener, kind model.Kind, credent
 	options := upstreamHTTP(l, kind)
 	options.UpstreamHttpProtocolOptions = &corev3.UpstreamHttpProtocolOptions{AutoSni: verified, AutoSanValidation: verified}
 	cluster := forwardCluster(name, l, verified)
+	cluster.UpstreamBindConfig = upstreamSocket(l, kind)
 	cluster.ConnectionPoolPerDownstreamConnection = l.PoolPerClient(kind)
 	cluster.TypedExtensionProtocolOptions = protocolOptions(options)
 	cluster.TransportSocket = transportSocket("tls", clientTLS(credentials.Certificate, credentials.CAs))

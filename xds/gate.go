@@ -12,14 +12,6 @@ import (
 	"github.com/certshift/certshift/internal/model"
 )
 
-// gated reports whether a tcp listener has rules that Envoy's handshake cannot apply: it matches no subject, and
-// refuses everybody once a CRL is past its date. Such a listener passes its bytes, once the handshake has ended,
-// to an inner one, the gate, which asks the control plane before it dials the upstream.
-func gated(l *model.Listener) bool {
-	auth := l.Config.ClientAuth()
-	return auth != nil && len(auth.CRL)+len(auth.Allow) > 0
-}
-
 func gateName(l *model.Listener) string { return l.RevisionName("gate") }
 
 // clientState describes the client to the gate. A pool passes on the state of its first client with every connection,

@@ -24,7 +24,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the golden files")
 
-var credentials = regexp.MustCompile(`\b(auto|http1|upload|grpc)\.[0-9a-f]{16}\b`)
+var credentials = regexp.MustCompile(`\b(auto|upgrade|upload|grpc)\.[0-9a-f]{16}\b`)
 
 // Each golden file holds what a real Envoy has just acknowledged, for one of the places where certshift runs.
 func TestEnvoyAcceptsTheGoldenResources(t *testing.T) {

@@ -26,6 +26,7 @@ const (
 
 	callerStreams = 10000
 	burstOfResets = 100000
+	streamWindow  = 256 << 10
 
 	protoHeader      = "x-forwarded-proto"
 	savedProtoHeader = "x-certshift-proto"
@@ -39,6 +40,9 @@ func serveHTTP(listener *listenerv3.Listener, l *model.Listener) {
 	manager.RouteSpecifier = routesFromADS(routesName(l))
 	manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE_SET
 	manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{Chain: true, Format: hcmv3.HttpConnectionManager_JSON}
+	if l.Memory > 0 {
+		manager.LocalReplyConfig = shedReplies()
+	}
 	manager.AccessLog = []*accesslogv3.AccessLog{failureLog(l)}
 
 	http1, http2 := httpChains(manager, listenerTLS(l, l.Config.ALPN()...), stampFilter(l))
@@ -87,17 +91,17 @@ func connectionManager(statPrefix string, limit memlimit.Limit, filters ...*hcmv
 			// Some Java clients offer this upgrade on every plain request.
 			IgnoreHttp_11Upgrade: []*matcherv3.StringMatcher{{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: "TLS/"}}},
 		},
-		Http2ProtocolOptions:          callerHTTP2(limit),
+		Http2ProtocolOptions:          callerHTTP2(),
 		EarlyHeaderMutationExtensions: []*corev3.TypedExtensionConfig{noteHeaders(limit)},
 	}
 }
 
 // http2Options has a small window for each stream, which bounds the cost of a stalled reader, and a large one for
 // the connection, so that stalled streams do not hold up the others.
-func http2Options(streams uint32, limit memlimit.Limit) *corev3.Http2ProtocolOptions {
+func http2Options(streams uint32) *corev3.Http2ProtocolOptions {
 	return &corev3.Http2ProtocolOptions{
 		MaxConcurrentStreams:        wrapperspb.UInt32(streams),
-		InitialStreamWindowSize:     wrapperspb.UInt32(2 * limit.BufferBytes()),
+		InitialStreamWindowSize:     wrapperspb.UInt32(streamWindow),
 		InitialConnectionWindowSize: wrapperspb.UInt32(1 << 30),
 		// The flood guards end the whole connection, and short log lines to a slow reader would trip their defaults.
 		MaxOutboundFrames:        wrapperspb.UInt32(1000000),
@@ -106,8 +110,8 @@ func http2Options(streams uint32, limit memlimit.Limit) *corev3.Http2ProtocolOpt
 	}
 }
 
-func callerHTTP2(limit memlimit.Limit) *corev3.Http2ProtocolOptions {
-	options := http2Options(callerStreams, limit)
+func callerHTTP2() *corev3.Http2ProtocolOptions {
+	options := http2Options(callerStreams)
 	options.StreamResetBurst, options.StreamResetRate = wrapperspb.UInt64(burstOfResets), wrapperspb.UInt64(callerStreams)
 	// One malformed request is no reason to end the other streams of its connection.
 	options.OverrideStreamErrorOnInvalidHttpMessage = wrapperspb.Bool(true)

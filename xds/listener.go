@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/internal/memlimit"
 	"github.com/certshift/certshift/internal/model"
 )
 
@@ -39,7 +40,7 @@ func portListener(l *model.Listener) *listenerv3.Listener {
 	if l.Bind.Socket() == "" {
 		// With every timeout off, this alone ends the streams of a caller that has vanished.
 		listener.TcpKeepalive = tcpKeepalive(30*time.Second, 90*time.Second)
-		listener.SocketOptions = boundSocket(l.Memory, false)
+		listener.SocketOptions = boundSending(l)
 	}
 	if l.Config.ProxyProtocol {
 		listener.ListenerFilters = append(listener.ListenerFilters,
@@ -87,8 +88,16 @@ func internalListener(name string, l *model.Listener) *listenerv3.Listener {
 		Name:                          name,
 		StatPrefix:                    l.ID + model.InnerStats,
 		ListenerSpecifier:             &listenerv3.Listener_InternalListener{InternalListener: &listenerv3.Listener_InternalListenerConfig{}},
-		PerConnectionBufferLimitBytes: wrapperspb.UInt32(l.Memory.BufferBytes()),
+		PerConnectionBufferLimitBytes: wrapperspb.UInt32(innerBufferBytes(l.Memory)),
 	}
+}
+
+// innerBufferBytes is for each of the three buffers that an internal listener adds to a connection.
+func innerBufferBytes(limit memlimit.Limit) uint32 {
+	if limit == 0 {
+		return limit.BufferBytes()
+	}
+	return limit.BufferBytes() / 2
 }
 
 func internalAddress(listener string) *corev3.Address {

@@ -7,6 +7,7 @@ import (
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	overloadv3 "github.com/envoyproxy/go-control-plane/envoy/config/overload/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	connectionsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/resource_monitors/downstream_connections/v3"
 	fixedheapv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/resource_monitors/fixed_heap/v3"
 	"google.golang.org/protobuf/proto"
@@ -20,9 +21,9 @@ import (
 // The steps by which Envoy sheds load, in percent of its heap's room. The rest is for the kernel's socket buffers,
 // which a cgroup counts too, and for what arrives between two looks at the heap.
 const (
-	shedLargestAt = 50
-	refuseNewAt   = 65
-	cutSendersAt  = 76
+	shedLargestAt = 45
+	refuseNewAt   = 62
+	cutSendersAt  = 82
 )
 
 const (
@@ -77,13 +78,23 @@ func limitMemory(b *bootstrapv3.Bootstrap, limit memlimit.Limit) {
 		{"connection_pool_new_connection", refuseNewAt},
 		// The last resort, since these cannot tell a large consumer from any other client that sends.
 		{"http1_server_abort_dispatch", cutSendersAt},
-		{"http2_server_go_away_and_close_on_dispatch", cutSendersAt + 8},
-		{"tcp_proxy_on_data", cutSendersAt + 8},
+		{"http2_server_go_away_and_close_on_dispatch", cutSendersAt + 5},
+		{"tcp_proxy_on_data", cutSendersAt + 5},
 	} {
 		manager.LoadshedPoints = append(manager.LoadshedPoints, &overloadv3.LoadShedPoint{Name: "envoy.load_shed_points." + point.name, Triggers: above(point.percent)})
 	}
 	// Else one read of an HTTP/2 connection can start thousands of requests before the heap is looked at again.
 	b.GetLayeredRuntime().GetLayers()[0].GetStaticLayer().Fields["http.max_requests_per_io_cycle"] = structpb.NewNumberValue(1)
+}
+
+// shedReplies have no body, and say why in a header. Over HTTP/2 a body waits for the client's window, and the
+// request that was to be shed would stay in memory with it.
+func shedReplies() *hcmv3.LocalReplyConfig {
+	return &hcmv3.LocalReplyConfig{Mappers: []*hcmv3.ResponseMapper{{
+		Filter:       flagged("OM", "SI"), // overload manager, stream idle
+		Body:         inlineText(""),
+		HeadersToAdd: []*corev3.HeaderValueOption{setHeader("x-certshift-shed", "memory")},
+	}}}
 }
 
 func monitor(name string, m proto.Message) *overloadv3.ResourceMonitor {
@@ -94,26 +105,4 @@ func pressure(percent int) float64 { return float64(percent) / heapScale }
 
 func above(percent int) []*overloadv3.Trigger {
 	return []*overloadv3.Trigger{{Name: heapMonitor, TriggerOneof: &overloadv3.Trigger_Threshold{Threshold: &overloadv3.ThresholdTrigger{Value: pressure(percent)}}}}
-}
-
-// Linux's numbers, whatever system this is built on.
-const (
-	levelSocket, receiveBuffer = 1, 8  // SOL_SOCKET, SO_RCVBUF
-	levelTCP, unsentBytes      = 6, 25 // IPPROTO_TCP, TCP_NOTSENT_LOWAT
-)
-
-// boundSocket keeps a TCP socket from holding megabytes in the kernel for a reader that stalls. Only on loopback is
-// what it receives bounded too, as elsewhere that would slow it down.
-func boundSocket(limit memlimit.Limit, loopback bool) []*corev3.SocketOption {
-	if limit == 0 {
-		return nil
-	}
-	option := func(level, name int64, bytes uint32) *corev3.SocketOption {
-		return &corev3.SocketOption{Level: level, Name: name, Value: &corev3.SocketOption_IntValue{IntValue: int64(bytes)}}
-	}
-	options := []*corev3.SocketOption{option(levelTCP, unsentBytes, limit.BufferBytes())}
-	if loopback {
-		options = append(options, option(levelSocket, receiveBuffer, 2*limit.BufferBytes()))
-	}
-	return options
 }

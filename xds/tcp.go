@@ -35,11 +35,11 @@ func tcpChain(l *model.Listener, alpn ...string) *listenerv3.FilterChain {
 	for _, name := range alpn {
 		state.OnNewConnection = append(state.OnNewConnection, sharedState(upstreamALPNKey, upstreamALPNKey, literal(name)))
 	}
-	if gated(l) {
+	if l.Gated() {
 		proxy.ClusterSpecifier = &tcpproxyv3.TcpProxy_Cluster{Cluster: gateName(l)}
 		state.OnDownstreamTlsHandshake = clientState()
 	}
-	if len(alpn) == 0 && !gated(l) {
+	if len(alpn) == 0 && !l.Gated() {
 		return chain(listenerTLS(l), networkFilter("tcp", proxy))
 	}
 	return chain(listenerTLS(l, alpn...), networkFilter("client", state), networkFilter("tcp", proxy))
@@ -50,9 +50,9 @@ func tcpProxy(statPrefix, cluster string) *tcpproxyv3.TcpProxy {
 }
 
 func tcpClusters(l *model.Listener) []*clusterv3.Cluster {
-	upstream := dialUpstream(l.Cluster(model.Tunnel), l)
+	upstream := dialUpstream(l.Cluster(model.Tunnel), l, model.Tunnel)
 	upstream.TransportSocket = upstreamTLS(l, l.Upstream.Certificate)
-	if !gated(l) {
+	if !l.Gated() {
 		return []*clusterv3.Cluster{upstream}
 	}
 	return []*clusterv3.Cluster{upstream, gateCluster(l)}

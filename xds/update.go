@@ -96,7 +96,7 @@ func (u *Update) innerListeners(ctx context.Context) {
 	switch {
 	case l.Config.Protocol == config.Connect:
 		u.put(ctx, u.server.listeners, innerListener(l), true)
-	case l.Config.Protocol == config.TCP && gated(l):
+	case l.Gated():
 		u.put(ctx, u.server.listeners, gateListener(l), true)
 	}
 }

@@ -59,7 +59,7 @@ func TestARotationChangesNoListener(t *testing.T) {
 		}
 	}
 	slices.Sort(changed)
-	if want := []string{"l1.generation", "l1.r1.auto", "l1.r1.grpc", "l1.r1.http1", "l1.r1.upload", "l1.routes", "l1.serving"}; !slices.Equal(changed, want) {
+	if want := []string{"l1.generation", "l1.r1.auto", "l1.r1.grpc", "l1.r1.upgrade", "l1.r1.upload", "l1.routes", "l1.serving"}; !slices.Equal(changed, want) {
 		t.Errorf("changed %q, want %q", changed, want)
 	}
 }
@@ -147,7 +147,7 @@ func TestUnusedResourcesAreKeptForAGraceAndThenSwept(t *testing.T) {
 	}
 
 	r.Release(l.ID, 0)
-	for _, name := range []string{"l1.r1.http1", "l1.r1.upload", "l1.r1.grpc"} {
+	for _, name := range []string{"l1.r1.upgrade", "l1.r1.upload", "l1.r1.grpc"} {
 		r.clusters.offered[name].unused = time.Now()
 	}
 	must(t, r.Sweep(t.Context()))

@@ -103,6 +103,12 @@ func refusals() map[string]string {
 		one(upstream("idleTimeout: 0s")):          "idleTimeout: is 0s",
 		one(upstream("keepalive: {timeout: 2h}")): "keepalive.timeout: is 2h",
 
+		withTLS("alpn: []"):                                  "alpn: is an empty list",
+		withTLS("alpn: [h3]"):                                "an http listener speaks h2 and http/1.1",
+		withTLS("alpn: [h2, H2]"):                            "listed twice",
+		withTLS("alpn: ['h2,http/1.1']"):                     "write one name an entry",
+		withTLS("alpn: [" + strings.Repeat("a,", 16) + "a]"): "the limit is 16",
+
 		two(":1", "x:9", "10.0.0.1:1", "x:9"):                             "overlaps :1 of listeners[0]",
 		two("unix:///s", "x:9", "unix:///a/../s", "x:9"):                  "overlaps unix:///s",
 		strings.Replace(two(":1", "x:9", ":2", "x:9"), "e: b", "e: a", 1): "also the name of listeners[0]",

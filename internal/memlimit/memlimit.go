@@ -14,8 +14,10 @@ const (
 	Least Limit = 64 << 20
 	// reserve is for the Go process, and for what Envoy holds outside its heap.
 	reserve Limit = 32 << 20
-	// connectionCost is what a connection with a stalled reader takes, in Envoy and in the kernel, with the smallest buffers.
-	connectionCost = 256 << 10
+
+	smallestBuffer, largestBuffer = 32 << 10, 128 << 10
+	// buffersPerHop is what a connection with a stalled reader takes in Envoy and the kernel, counted in buffers.
+	buffersPerHop = 8
 
 	mostConnections = 20_000
 )
@@ -28,19 +30,19 @@ func (l Limit) Heap(percent int) int64 { return int64(l-reserve) / 100 * int64(p
 // BufferBytes returns how much is held for a reader that stalls, before the sender is made to wait.
 // It grows only once the limit has room for the most connections.
 func (l Limit) BufferBytes() uint32 {
-	if l == 0 || l.MaxConnections() == mostConnections {
-		return 128 << 10
+	if l == 0 {
+		return largestBuffer
 	}
-	return 32 << 10
+	return uint32(min(max((l-reserve)/mostConnections/buffersPerHop, smallestBuffer), largestBuffer))
 }
 
-// MaxConnections returns a listener's default maxConnections. Envoy cannot shed a connection whose reader has
-// stalled, and all that are open may stall at once, so only their number can bound them.
-func (l Limit) MaxConnections() int {
+// MaxConnections returns the default maxConnections of a listener whose bytes pass Envoy so many times. Envoy cannot
+// shed every connection whose reader has stalled, and all may stall at once, so only their number can bound them.
+func (l Limit) MaxConnections(hops int) int {
 	if l == 0 {
 		return mostConnections
 	}
-	return int(min((l-reserve)/connectionCost, mostConnections))
+	return int(min((l-reserve)/Limit(hops*buffersPerHop*smallestBuffer), mostConnections))
 }
 
 // CheckEvery returns how often the heap must be looked at, for what arrives meanwhile to fit in the rest.

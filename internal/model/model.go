@@ -57,7 +57,19 @@ func (u Upstream) Equal(other Upstream) bool {
 
 // MaxConnections returns the most connections that may be open at once.
 func (l *Listener) MaxConnections() int {
-	return cmp.Or(l.Config.MaxConnections, l.Memory.MaxConnections())
+	hops := 1
+	if l.Config.Protocol == config.Connect || l.Gated() {
+		hops = 2
+	}
+	return cmp.Or(l.Config.MaxConnections, l.Memory.MaxConnections(hops))
+}
+
+// Gated reports whether it is a tcp listener with rules that Envoy's handshake cannot apply: that matches no subject,
+// and refuses everybody once a CRL is past its date. Such a listener passes its bytes, once the handshake has ended,
+// to an inner one, the gate, which asks the control plane before it dials the upstream.
+func (l *Listener) Gated() bool {
+	auth := l.Config.ClientAuth()
+	return l.Config.Protocol == config.TCP && auth != nil && len(auth.CRL)+len(auth.Allow) > 0
 }
 
 // Name returns the name of a resource that lasts as long as the listener.
@@ -164,7 +176,7 @@ func (l *Listener) Cluster(kind Kind) string {
 	switch {
 	case kind == Tunnel:
 		return l.RevisionName("tcp")
-	case l.PoolPerClient(kind):
+	case kind == Upgrade, l.PoolPerClient(kind):
 		return l.RevisionName(string(kind))
 	default:
 		return l.RevisionName(string(l.Pool(kind)))

@@ -1,7 +1,6 @@
 package blackbox
 
 import (
-	"bufio"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -80,15 +79,7 @@ func (e *egress) kubelet(ip string, names ...string) *traffic.Upstream {
 
 // tunnel dials an address with the very bytes that the API server sends.
 func (e *egress) tunnel(address string, settings *tls.Config) traffic.Target {
-	return traffic.Target{Address: string(config.UnixAddress(e.socket())), TLS: settings, Prelude: func(conn net.Conn) error {
-		fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n", address)
-		reader := bufio.NewReader(conn)
-		response, err := http.ReadResponse(reader, nil)
-		if err == nil && (response.StatusCode != http.StatusOK || reader.Buffered() > 0) {
-			err = fmt.Errorf("CONNECT %s got %s and %d more bytes", address, response.Status, reader.Buffered())
-		}
-		return err
-	}}
+	return traffic.Target{Address: string(config.UnixAddress(e.socket())), TLS: settings, Prelude: traffic.ConnectTo(address)}
 }
 
 func egressShowing(settings *tls.Config, shown *tls.Certificate) *tls.Config {

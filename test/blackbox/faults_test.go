@@ -48,13 +48,20 @@ func waitHungUp(t *testing.T, conn net.Conn) {
 // memory returns the anonymous memory of a process, in MiB.
 func memory(t *testing.T, pid int) int {
 	t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	mib, err := anonymousMiB(pid)
 	check(t, err)
+	return mib
+}
+
+func anonymousMiB(pid int) (int, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return 0, err
+	}
 	_, rest, _ := strings.Cut(string(status), "RssAnon:")
 	var kib int
 	_, err = fmt.Sscan(rest, &kib)
-	check(t, err)
-	return kib >> 10
+	return kib >> 10, err
 }
 
 func TestEnvoyKilledInMidRotationComesBackWithTheNewCertificate(t *testing.T) {

@@ -193,24 +193,8 @@ func TestGRPCKeepsItsStatusAndTrailers(t *testing.T) {
 func TestTCPListenerPassesAnyBytesAndAHalfClose(t *testing.T) {
 	t.Parallel()
 	p := harness.New(t)
-	server, err := net.Listen("tcp", harness.Port(t))
-	check(t, err)
-	defer server.Close()
-	go func() {
-		for {
-			conn, err := server.Accept()
-			if err != nil {
-				return
-			}
-			go func() {
-				defer conn.Close()
-				fmt.Fprint(conn, "the server speaks first;")
-				all, _ := io.ReadAll(conn)
-				_, _ = conn.Write(all)
-			}()
-		}
-	}()
-	p.Listener().Protocol, p.Listener().Upstream.Address = config.TCP, config.Address(server.Addr().String())
+	p.Listener().Protocol = config.TCP
+	p.Listener().Upstream.Address, _ = serveGreetings(t)
 	p.Start()
 
 	conn, err := p.Target().Dial()

@@ -3,7 +3,6 @@
 package cluster
 
 import (
-	"bufio"
 	"bytes"
 	"crypto/rand"
 	"crypto/tls"
@@ -97,14 +96,7 @@ func egressTLS(t *testing.T, dir, host string, local tls.Certificate) *tls.Confi
 
 // egressTarget dials an address as the API server does.
 func egressTarget(socket, address string, settings *tls.Config) traffic.Target {
-	return traffic.Target{Address: string(config.UnixAddress(socket)), TLS: settings, Prelude: func(conn net.Conn) error {
-		fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n", address)
-		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-		if err == nil && response.StatusCode != http.StatusOK {
-			err = fmt.Errorf("CONNECT got %s", response.Status)
-		}
-		return err
-	}}
+	return traffic.Target{Address: string(config.UnixAddress(socket)), TLS: settings, Prelude: traffic.ConnectTo(address)}
 }
 
 // vanish drops every packet of the upstream's open connections, on arrival, so that no sender is told. New ones work.

@@ -41,12 +41,12 @@ overload_manager:
     - name: envoy.resource_monitors.fixed_heap
       scaled:
         saturation_threshold: 1
-        scaling_threshold: 0.1
+        scaling_threshold: 0.09
   - name: envoy.overload_actions.reduce_timeouts
     triggers:
     - name: envoy.resource_monitors.fixed_heap
       threshold:
-        value: 0.1
+        value: 0.09
     typed_config:
       '@type': type.googleapis.com/envoy.config.overload.v3.ScaleTimersOverloadActionConfig
       timer_scale_factors:
@@ -56,7 +56,7 @@ overload_manager:
     triggers:
     - name: envoy.resource_monitors.fixed_heap
       threshold:
-        value: 0.05
+        value: 0.044
     typed_config:
       '@type': type.googleapis.com/envoy.config.overload.v3.ShrinkHeapConfig
       max_unfreed_memory_bytes: "11744050"
@@ -68,32 +68,32 @@ overload_manager:
     triggers:
     - name: envoy.resource_monitors.fixed_heap
       threshold:
-        value: 0.13
+        value: 0.124
   - name: envoy.load_shed_points.http_connection_manager_decode_headers
     triggers:
     - name: envoy.resource_monitors.fixed_heap
       threshold:
-        value: 0.13
+        value: 0.124
   - name: envoy.load_shed_points.connection_pool_new_connection
     triggers:
     - name: envoy.resource_monitors.fixed_heap
       threshold:
-        value: 0.13
+        value: 0.124
   - name: envoy.load_shed_points.http1_server_abort_dispatch
     triggers:
     - name: envoy.resource_monitors.fixed_heap
       threshold:
-        value: 0.152
+        value: 0.164
   - name: envoy.load_shed_points.http2_server_go_away_and_close_on_dispatch
     triggers:
     - name: envoy.resource_monitors.fixed_heap
       threshold:
-        value: 0.168
+        value: 0.174
   - name: envoy.load_shed_points.tcp_proxy_on_data
     triggers:
     - name: envoy.resource_monitors.fixed_heap
       threshold:
-        value: 0.168
+        value: 0.174
   refresh_interval: 0.064s
   resource_monitors:
   - name: envoy.resource_monitors.global_downstream_max_connections

@@ -102,6 +102,14 @@ filter_chains:
                 end
               end
           shared_vm_id: linger
+      - disabled: true
+        name: close_http1
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+          default_source_code:
+            inline_string: function envoy_on_request(h) h:streamInfo():drainConnectionUponCompletion()
+              end
+          shared_vm_id: leave
       - name: resolve
         typed_config:
           '@type': type.googleapis.com/envoy.extensions.filters.http.dynamic_forward_proxy.v3.FilterConfig
@@ -570,7 +578,7 @@ virtual_hosts:
         presented: true
         validated: true
     route:
-      cluster: l1.r1.http1.CREDENTIALS
+      cluster: l1.r1.upgrade.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
       retry_policy:
         num_retries: 2
@@ -696,7 +704,7 @@ virtual_hosts:
         present_match: true
       prefix: /
     route:
-      cluster: l1.r1.http1.anonymous
+      cluster: l1.r1.upgrade.anonymous
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1197,7 +1205,36 @@ cluster_type:
       name: targets
 connect_timeout: 15s
 lb_policy: CLUSTER_PROVIDED
-name: l1.r1.http1.CREDENTIALS
+name: l1.r1.tunnel
+per_connection_buffer_limit_bytes: 131072
+upstream_connection_options:
+  tcp_keepalive:
+    keepalive_interval: 2
+    keepalive_probes: 3
+    keepalive_time: 5
+--- # Cluster
+circuit_breakers:
+  thresholds:
+  - max_connections: 2147483647
+    max_pending_requests: 2147483647
+    max_requests: 2147483647
+    max_retries: 2147483647
+cluster_type:
+  name: envoy.clusters.dynamic_forward_proxy
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig
+    dns_cache_config:
+      dns_cache_circuit_breaker:
+        max_pending_requests: 262144
+      dns_failure_refresh_rate:
+        base_interval: 1s
+        max_interval: 5s
+      dns_lookup_family: ALL
+      max_hosts: 262144
+      name: targets
+connect_timeout: 15s
+lb_policy: CLUSTER_PROVIDED
+name: l1.r1.upgrade.CREDENTIALS
 per_connection_buffer_limit_bytes: 131072
 transport_socket:
   name: tls
@@ -1275,7 +1312,7 @@ cluster_type:
       name: targets
 connect_timeout: 15s
 lb_policy: CLUSTER_PROVIDED
-name: l1.r1.http1.anonymous
+name: l1.r1.upgrade.anonymous
 per_connection_buffer_limit_bytes: 131072
 transport_socket:
   name: tls
@@ -1315,35 +1352,6 @@ typed_extension_protocol_options:
         allow_chunked_length: true
         enable_trailers: true
     upstream_http_protocol_options: {}
-upstream_connection_options:
-  tcp_keepalive:
-    keepalive_interval: 2
-    keepalive_probes: 3
-    keepalive_time: 5
---- # Cluster
-circuit_breakers:
-  thresholds:
-  - max_connections: 2147483647
-    max_pending_requests: 2147483647
-    max_requests: 2147483647
-    max_retries: 2147483647
-cluster_type:
-  name: envoy.clusters.dynamic_forward_proxy
-  typed_config:
-    '@type': type.googleapis.com/envoy.extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig
-    dns_cache_config:
-      dns_cache_circuit_breaker:
-        max_pending_requests: 262144
-      dns_failure_refresh_rate:
-        base_interval: 1s
-        max_interval: 5s
-      dns_lookup_family: ALL
-      max_hosts: 262144
-      name: targets
-connect_timeout: 15s
-lb_policy: CLUSTER_PROVIDED
-name: l1.r1.tunnel
-per_connection_buffer_limit_bytes: 131072
 upstream_connection_options:
   tcp_keepalive:
     keepalive_interval: 2

@@ -179,6 +179,14 @@ filter_chains:
               end
           shared_vm_id: linger
       - disabled: true
+        name: close_http1
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+          default_source_code:
+            inline_string: function envoy_on_request(h) h:streamInfo():drainConnectionUponCompletion()
+              end
+          shared_vm_id: leave
+      - disabled: true
         name: check
         typed_config:
           '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
@@ -582,7 +590,7 @@ virtual_hosts:
     request_headers_to_remove:
     - x-forwarded-client-cert
     route:
-      cluster: l1.r1.http1
+      cluster: l1.r1.upgrade
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -919,7 +927,7 @@ virtual_hosts:
     request_headers_to_remove:
     - x-forwarded-client-cert
     route:
-      cluster: l1.r1.http1
+      cluster: l1.r1.upgrade
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1403,7 +1411,7 @@ circuit_breakers:
     max_retries: 2147483647
 connect_timeout: 15s
 load_assignment:
-  cluster_name: l1.r1.http1
+  cluster_name: l1.r1.upgrade
   endpoints:
   - lb_endpoints:
     - endpoint:
@@ -1411,7 +1419,7 @@ load_assignment:
           socket_address:
             address: 127.0.0.1
             port_value: 10250
-name: l1.r1.http1
+name: l1.r1.upgrade
 per_connection_buffer_limit_bytes: 131072
 transport_socket:
   name: tls

@@ -184,6 +184,14 @@ filter_chains:
               end
           shared_vm_id: linger
       - disabled: true
+        name: close_http1
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+          default_source_code:
+            inline_string: function envoy_on_request(h) h:streamInfo():drainConnectionUponCompletion()
+              end
+          shared_vm_id: leave
+      - disabled: true
         name: check
         typed_config:
           '@type': type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
@@ -267,7 +275,7 @@ filter_chains:
         - prefix: TLS/
       http2_protocol_options:
         initial_connection_window_size: 1073741824
-        initial_stream_window_size: 65536
+        initial_stream_window_size: 262144
         max_concurrent_streams: 10000
         max_header_field_size_kb: 256
         max_outbound_control_frames: 100000
@@ -275,6 +283,20 @@ filter_chains:
         override_stream_error_on_invalid_http_message: true
         stream_reset_burst: "100000"
         stream_reset_rate: "10000"
+      local_reply_config:
+        mappers:
+        - body:
+            inline_string: ""
+          filter:
+            response_flag_filter:
+              flags:
+              - OM
+              - SI
+          headers_to_add:
+          - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            header:
+              key: x-certshift-shed
+              value: memory
       max_request_headers_kb: 1024
       normalize_path: false
       proxy_100_continue: true
@@ -466,7 +488,7 @@ filter_chains:
         - prefix: TLS/
       http2_protocol_options:
         initial_connection_window_size: 1073741824
-        initial_stream_window_size: 65536
+        initial_stream_window_size: 262144
         max_concurrent_streams: 10000
         max_header_field_size_kb: 256
         max_outbound_control_frames: 100000
@@ -474,6 +496,20 @@ filter_chains:
         override_stream_error_on_invalid_http_message: true
         stream_reset_burst: "100000"
         stream_reset_rate: "10000"
+      local_reply_config:
+        mappers:
+        - body:
+            inline_string: ""
+          filter:
+            response_flag_filter:
+              flags:
+              - OM
+              - SI
+          headers_to_add:
+          - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            header:
+              key: x-certshift-shed
+              value: memory
       max_request_headers_kb: 1024
       normalize_path: false
       proxy_100_continue: true
@@ -590,12 +626,16 @@ virtual_hosts:
     request_headers_to_remove:
     - x-forwarded-client-cert
     route:
-      cluster: l1.r1.http1
+      cluster: l1.r1.upgrade
       idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
       timeout: 0s
+    typed_per_filter_config:
+      close_http1:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
   - match:
       filter_state:
       - key: certshift.generation
@@ -608,7 +648,7 @@ virtual_hosts:
     request_headers_to_remove:
     - x-forwarded-client-cert
     route:
-      cluster: l1.r1.http1
+      cluster: l1.r1.upgrade
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -637,6 +677,10 @@ virtual_hosts:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
       timeout: 0s
+    typed_per_filter_config:
+      close_http1:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
   - match:
       filter_state:
       - key: certshift.generation
@@ -687,6 +731,9 @@ virtual_hosts:
         retry_on: reset-before-request,refused-stream
       timeout: 0s
     typed_per_filter_config:
+      close_http1:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
       linger:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
@@ -744,6 +791,9 @@ virtual_hosts:
         retry_on: reset-before-request,refused-stream
       timeout: 0s
     typed_per_filter_config:
+      close_http1:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
       linger:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
@@ -794,6 +844,10 @@ virtual_hosts:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
       timeout: 0s
+    typed_per_filter_config:
+      close_http1:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
   - match:
       filter_state:
       - key: certshift.generation
@@ -833,6 +887,10 @@ virtual_hosts:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
       timeout: 0s
+    typed_per_filter_config:
+      close_http1:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
   - match:
       filter_state:
       - key: certshift.generation
@@ -859,13 +917,16 @@ virtual_hosts:
     request_headers_to_remove:
     - x-forwarded-client-cert
     route:
-      cluster: l1.r1.http1
+      cluster: l1.r1.upgrade
       idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
       timeout: 0s
     typed_per_filter_config:
+      close_http1:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
       leave:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
@@ -877,7 +938,7 @@ virtual_hosts:
     request_headers_to_remove:
     - x-forwarded-client-cert
     route:
-      cluster: l1.r1.http1
+      cluster: l1.r1.upgrade
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -907,6 +968,9 @@ virtual_hosts:
         retry_on: reset-before-request,refused-stream
       timeout: 0s
     typed_per_filter_config:
+      close_http1:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
       leave:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
@@ -956,6 +1020,9 @@ virtual_hosts:
         retry_on: reset-before-request,refused-stream
       timeout: 0s
     typed_per_filter_config:
+      close_http1:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
       leave:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
@@ -1011,6 +1078,9 @@ virtual_hosts:
         retry_on: reset-before-request,refused-stream
       timeout: 0s
     typed_per_filter_config:
+      close_http1:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
       leave:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
@@ -1060,6 +1130,9 @@ virtual_hosts:
         retry_on: reset-before-request,refused-stream
       timeout: 0s
     typed_per_filter_config:
+      close_http1:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
       leave:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
@@ -1099,6 +1172,9 @@ virtual_hosts:
         retry_on: reset-before-request,refused-stream
       timeout: 0s
     typed_per_filter_config:
+      close_http1:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
       leave:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
@@ -1210,7 +1286,7 @@ upstream_bind_config:
   - int_value: "32768"
     level: "6"
     name: "25"
-  - int_value: "65536"
+  - int_value: "32768"
     level: "1"
     name: "8"
 upstream_connection_options:
@@ -1303,7 +1379,7 @@ upstream_bind_config:
   - int_value: "32768"
     level: "6"
     name: "25"
-  - int_value: "65536"
+  - int_value: "32768"
     level: "1"
     name: "8"
 upstream_connection_options:
@@ -1320,7 +1396,7 @@ circuit_breakers:
     max_retries: 2147483647
 connect_timeout: 15s
 load_assignment:
-  cluster_name: l1.r1.http1
+  cluster_name: l1.r1.upgrade
   endpoints:
   - lb_endpoints:
     - endpoint:
@@ -1328,7 +1404,7 @@ load_assignment:
           socket_address:
             address: 127.0.0.1
             port_value: 9443
-name: l1.r1.http1
+name: l1.r1.upgrade
 per_connection_buffer_limit_bytes: 32768
 transport_socket:
   name: tls
@@ -1383,9 +1459,6 @@ typed_extension_protocol_options:
 upstream_bind_config:
   socket_options:
   - int_value: "32768"
-    level: "6"
-    name: "25"
-  - int_value: "65536"
     level: "1"
     name: "8"
 upstream_connection_options:
@@ -1478,7 +1551,7 @@ upstream_bind_config:
   - int_value: "32768"
     level: "6"
     name: "25"
-  - int_value: "65536"
+  - int_value: "32768"
     level: "1"
     name: "8"
 upstream_connection_options:

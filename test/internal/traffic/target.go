@@ -7,10 +7,12 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"strings"
+	"testing/iotest"
 	"time"
 )
 
@@ -43,6 +45,19 @@ type Target struct {
 	TLS     *tls.Config // nil for plaintext
 	// Prelude, if set, runs on each new connection before TLS: to send a PROXY header, or a CONNECT.
 	Prelude func(net.Conn) error
+}
+
+// ConnectTo returns the Prelude that asks for a tunnel, with the very bytes that the API server sends.
+func ConnectTo(address string) func(net.Conn) error {
+	return func(conn net.Conn) error {
+		fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n", address)
+		// A byte at a time, so that the first words of a server that speaks first stay unread.
+		response, err := http.ReadResponse(bufio.NewReader(iotest.OneByteReader(conn)), nil)
+		if err == nil && response.StatusCode != http.StatusOK {
+			err = fmt.Errorf("CONNECT %s got %s", address, response.Status)
+		}
+		return err
+	}
 }
 
 func network(address string) (string, string) {
