@@ -1,0 +1,91 @@
+//go:build real
+
+package real_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/xml"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/certshift/certshift/internal/config"
+	"github.com/certshift/certshift/test/internal/harness"
+)
+
+// h2specMayFail returns the cases that stock Envoy fails too, as h2spec takes them on its command line.
+func h2specMayFail() []string {
+	return []string{
+		"generic/3.8/1", "http2/7/1", // After the client's GOAWAY, it neither answers a PING nor closes.
+		"http2/5.1/8", "http2/5.1/9", "http2/5.1/11", "http2/5.1/12", "http2/5.1.1/2", // It ignores frames on closed streams,
+		"http2/5.3.1/2", "http2/6.3/1", // and PRIORITY frames.
+		"http2/6.9.1/2", "http2/6.9.1/3", // It closes on an overflowing window, with no frame that says why.
+	}
+}
+
+// junit is h2spec's report. A case that did not pass has a child element, which says why.
+type junit struct {
+	Suites []struct {
+		Name  string `xml:"package,attr"`
+		Cases []struct {
+			Title    string `xml:"classname,attr"`
+			Problems []struct {
+				Text string `xml:",chardata"`
+			} `xml:",any"`
+		} `xml:"testcase"`
+	} `xml:"testsuite"`
+}
+
+func TestH2specPassesAsOnStockEnvoy(t *testing.T) {
+	t.Parallel()
+	// The pinned h2spec 2.2.1 has 145 cases. Version 2.6.0 has one more, which passes: 135 of 146.
+	const cases = 145
+	p := harness.New(t)
+	// One case opens all 10,000 streams that a client may, which over HTTP/1.1 would take as many upstream connections.
+	p.Listener().Upstream.Protocol = config.HTTP2
+	p.Start()
+	// The cases on flow control need a response with a body.
+	p.Upstream.Handle("/", func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body) // Many cases break off their request.
+		// The cases on half-closed streams send their next frame at once, and lose their point if the response is first.
+		time.Sleep(250 * time.Millisecond)
+		fmt.Fprint(w, "the response's body")
+	})
+	host, port, err := net.SplitHostPort(p.Target().Address)
+	harness.Check(t, err)
+
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	defer cancel()
+	// It exits with 1 if any case fails. Its own timeout of 2 s is too close to the 1 s for which Envoy delays a close.
+	output, exit := command(ctx, harness.Tool(t, "h2spec"), "--timeout", "5", "--tls", "--insecure",
+		"--host", host, "--port", port, "--junit-report", p.Path("report.xml")).CombinedOutput()
+	text, err := os.ReadFile(p.Path("report.xml"))
+	if err != nil {
+		t.Fatalf("h2spec wrote no report: %v\n%s", exit, output)
+	}
+	var report junit
+	// h2spec copies the payloads of frames into its report unescaped.
+	harness.Check(t, xml.Unmarshal(bytes.Map(func(r rune) rune { return max(r, ' ') }, text), &report))
+
+	var ran, passed int
+	for _, suite := range report.Suites {
+		for i, c := range suite.Cases {
+			ran++
+			if id := fmt.Sprintf("%s/%d", suite.Name, i+1); len(c.Problems) == 0 {
+				passed++
+			} else if !slices.Contains(h2specMayFail(), id) {
+				t.Errorf("%s, %s: %q", id, c.Title, c.Problems[0].Text)
+			}
+		}
+	}
+	t.Logf("%d of %d cases pass", passed, ran)
+	if ran < cases {
+		t.Errorf("h2spec ran %d cases, not %d", ran, cases)
+	}
+}
