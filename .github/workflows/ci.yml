@@ -27,7 +27,7 @@ jobs:
           micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
           init-shell: none
       # Containers cannot be nested on an overlay, hence the volume for /tmp.
-      - name: make test test-cluster
+      - name: make test test-real test-cluster
         run: >-
           docker run --rm --privileged --cgroupns host
           --volume "$PWD:/src" --volume /tmp --volume /lib/modules:/lib/modules:ro
