@@ -1,5 +1,6 @@
 """Usage: client.py requests|httpx|grpcio CA [CERT KEY]. driver_test.go describes the commands."""
 
+import io
 import ssl
 import sys
 import threading
@@ -34,7 +35,8 @@ class HTTPX:
         self.pool = httpx.Client(http2=True, verify=context, timeout=None)
 
     def call(self, method, url, body, write):
-        with self.pool.stream(method, url, content=body) as response:
+        # As a file: given bytes, it copies all that is left for each frame.
+        with self.pool.stream(method, url, content=body and io.BytesIO(body)) as response:
             tls = response.extensions["network_stream"].get_extra_info("ssl_object")
             serial = tls.getpeercert()["serialNumber"]
             for chunk in response.iter_bytes():
