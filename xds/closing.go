@@ -29,50 +29,54 @@ const (
 // timer for that, the delayed close, both waits for the client to close first and drops what a stalled reader has
 // yet to take.
 //
-// HTTP/1 has none, since its close ends an upgraded stream or a body, and lingers by a filter instead.
+// HTTP/1 has none, since its close ends an upgraded stream or a body.
 // HTTP/2 has a short one, for protocol errors. A drain must not reach it: Envoy takes a response for sent while its
 // tail still waits for the client's window. So only the first GOAWAY goes out, and the client closes.
 func httpChains(manager *hcmv3.HttpConnectionManager, tls *corev3.TransportSocket, first ...*listenerv3.Filter) (http1, http2 *listenerv3.FilterChain) {
-	one, two := proto.CloneOf(manager), proto.CloneOf(manager)
+	one := proto.CloneOf(manager)
+	one.HttpFilters = slices.Insert(one.HttpFilters, 0, luaFilter(lingerFilterName, lingerScript))
+	two := proto.CloneOf(one)
 	one.DelayedCloseTimeout = never()
 	closeHTTP1 := leaveFilter()
 	closeHTTP1.Name = closeHTTP1FilterName
-	one.HttpFilters = slices.Insert(one.HttpFilters, 0, luaFilter(lingerFilterName, lingerScript), closeHTTP1)
+	one.HttpFilters = slices.Insert(one.HttpFilters, 1, closeHTTP1)
 	two.DelayedCloseTimeout, two.DrainTimeout = seconds(1), durationpb.New(goAwayPatience)
 	return chain(tls, append(slices.Clip(first), networkFilter("http", one))...), chain(tls, append(slices.Clip(first), networkFilter("http", two))...)
 }
 
-// lingerScript holds back the end of a response while its request is still arriving, which Envoy meanwhile reads and
-// drops. To close on unread bytes sends a reset, and a client that is still writing would never see an early 413.
-// It looks every 50 ms, and gives up after 1 s with no new bytes, or 10 s in all. A client that waits for
-// 100 Continue is sending nothing. The metadata is fetched anew each time, as the handle dies when the script yields.
-const lingerScript = `local function note(h, chunks) h:streamInfo():dynamicMetadata():set("certshift", "chunks", chunks) end
-local function arriving(h)
+// lingerScript holds back the end of a response whose request is still arriving, which Envoy meanwhile reads and drops.
+// At that end Envoy resets the connection or the stream, and a client that is still writing would miss an early 413.
+//
+// Filters see no more of a request once its response has ended, so the script cannot wait for the upload's end. It
+// allows 1 s, and one more for each 4 MB to come, 10 s at most. If an HTTP/1 client has all of the response already,
+// only the close waits, and that for 30 s. A client that waits for 100 Continue is sending nothing.
+// The metadata is fetched anew each time, as its handle dies when the script yields.
+const lingerScript = `local function note(h, bytes) h:streamInfo():dynamicMetadata():set("certshift", "to_come", bytes) end
+local function to_come(h)
   local noted = h:streamInfo():dynamicMetadata():get("certshift")
-  return noted and noted.chunks
+  return noted and noted.to_come
 end
 
 function envoy_on_request(h)
-  if not h:headers():get("expect") then note(h, 0) end
-  local chunks = 0
-  for _ in h:bodyChunks() do
-    chunks = chunks + 1
-    note(h, chunks)
+  local length, received = tonumber(h:headers():get("content-length")), 0
+  local unknown = 4e6
+  if not h:headers():get("expect") then note(h, length or unknown) end
+  for chunk in h:bodyChunks() do
+    received = received + chunk:length()
+    note(h, length and length - received or unknown)
   end
   note(h, false)
 end
 
 function envoy_on_response(h)
-  if not arriving(h) then return end
-  for _ in h:bodyChunks() do end
-  local last, quiet = nil, 0
-  for _ = 1, 200 do
-    local chunks = arriving(h)
-    quiet = chunks == last and quiet + 1 or 0
-    if not chunks or quiet == 20 then return end
-    last = chunks
-    h:httpCall("` + timerName + `", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", 50)
-  end
+  if not to_come(h) then return end
+  local length, passed, held = tonumber(h:headers():get("content-length")), 0, 0
+  for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
+  local bytes = to_come(h)
+  if not bytes then return end
+  local millis = math.min(1000 + math.floor(bytes / 4000), 10000)
+  if passed > 0 and passed == length and h:streamInfo():protocol() ~= "HTTP/2" then millis = 30000 end
+  h:httpCall("` + timerName + `", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", millis)
 end`
 
 // timerListener never answers. Lua cannot sleep, but it can call this with a timeout.

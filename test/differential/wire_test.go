@@ -17,7 +17,9 @@ import (
 func wireScenarios() []scenario {
 	toHTTP1 := func(r route, _ bool) bool { return parsesHTTP(r, false) && (r.plainServer || r.http1) }
 	return []scenario{
-		writeAllFirst(100_000, 0), writeAllFirst(largest, 0), writeAllFirst(largest, stall).except("An early response", parsesHTTP, "the write failed"),
+		writeAllFirst(100_000, 0), writeAllFirst(largest, 0),
+		// A response from HTTP/2 ends with its last bytes, so those are held back, and not for long.
+		writeAllFirst(1_000_000, stall).except("An early response", func(r route, _ bool) bool { return parsesHTTP(r, false) && !toHTTP1(r, false) }, "the write failed"),
 		pipelining(), latePipelining(), halfCloseAfterRequest(), bodyUntilClose(),
 		informational("100 Continue", "100 200", http.StatusContinue),
 		informational("103 Early Hints", "103 200", http.StatusEarlyHints),

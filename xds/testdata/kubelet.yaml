@@ -149,33 +149,32 @@ filter_chains:
           '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
           default_source_code:
             inline_string: |-
-              local function note(h, chunks) h:streamInfo():dynamicMetadata():set("certshift", "chunks", chunks) end
-              local function arriving(h)
+              local function note(h, bytes) h:streamInfo():dynamicMetadata():set("certshift", "to_come", bytes) end
+              local function to_come(h)
                 local noted = h:streamInfo():dynamicMetadata():get("certshift")
-                return noted and noted.chunks
+                return noted and noted.to_come
               end
 
               function envoy_on_request(h)
-                if not h:headers():get("expect") then note(h, 0) end
-                local chunks = 0
-                for _ in h:bodyChunks() do
-                  chunks = chunks + 1
-                  note(h, chunks)
+                local length, received = tonumber(h:headers():get("content-length")), 0
+                local unknown = 4e6
+                if not h:headers():get("expect") then note(h, length or unknown) end
+                for chunk in h:bodyChunks() do
+                  received = received + chunk:length()
+                  note(h, length and length - received or unknown)
                 end
                 note(h, false)
               end
 
               function envoy_on_response(h)
-                if not arriving(h) then return end
-                for _ in h:bodyChunks() do end
-                local last, quiet = nil, 0
-                for _ = 1, 200 do
-                  local chunks = arriving(h)
-                  quiet = chunks == last and quiet + 1 or 0
-                  if not chunks or quiet == 20 then return end
-                  last = chunks
-                  h:httpCall("timer", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", 50)
-                end
+                if not to_come(h) then return end
+                local length, passed, held = tonumber(h:headers():get("content-length")), 0, 0
+                for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
+                local bytes = to_come(h)
+                if not bytes then return end
+                local millis = math.min(1000 + math.floor(bytes / 4000), 10000)
+                if passed > 0 and passed == length and h:streamInfo():protocol() ~= "HTTP/2" then millis = 30000 end
+                h:httpCall("timer", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", millis)
               end
           shared_vm_id: linger
       - disabled: true
@@ -386,6 +385,40 @@ filter_chains:
       forward_client_cert_details: SANITIZE_SET
       generate_request_id: false
       http_filters:
+      - disabled: true
+        name: linger
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+          default_source_code:
+            inline_string: |-
+              local function note(h, bytes) h:streamInfo():dynamicMetadata():set("certshift", "to_come", bytes) end
+              local function to_come(h)
+                local noted = h:streamInfo():dynamicMetadata():get("certshift")
+                return noted and noted.to_come
+              end
+
+              function envoy_on_request(h)
+                local length, received = tonumber(h:headers():get("content-length")), 0
+                local unknown = 4e6
+                if not h:headers():get("expect") then note(h, length or unknown) end
+                for chunk in h:bodyChunks() do
+                  received = received + chunk:length()
+                  note(h, length and length - received or unknown)
+                end
+                note(h, false)
+              end
+
+              function envoy_on_response(h)
+                if not to_come(h) then return end
+                local length, passed, held = tonumber(h:headers():get("content-length")), 0, 0
+                for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
+                local bytes = to_come(h)
+                if not bytes then return end
+                local millis = math.min(1000 + math.floor(bytes / 4000), 10000)
+                if passed > 0 and passed == length and h:streamInfo():protocol() ~= "HTTP/2" then millis = 30000 end
+                h:httpCall("timer", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", millis)
+              end
+          shared_vm_id: linger
       - disabled: true
         name: check
         typed_config:
