@@ -47,7 +47,7 @@ func bootstrap(controlSocket, adminSocket string, limit memlimit.Limit) *bootstr
 	if limit > 0 {
 		internal.BufferSizeKb = wrapperspb.UInt32(innerBufferBytes(limit) >> 10) // Else 1 MiB, each way.
 	}
-	b := &bootstrapv3.Bootstrap{
+	return &bootstrapv3.Bootstrap{
 		Node:  &corev3.Node{Id: "certshift", Cluster: "certshift"},
 		Admin: &bootstrapv3.Admin{Address: pipeAddress(adminSocket, privateMode), IgnoreGlobalConnLimit: true},
 		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{
@@ -67,12 +67,8 @@ func bootstrap(controlSocket, adminSocket string, limit memlimit.Limit) *bootstr
 		LayeredRuntime:      runtimeLayers(),
 		StatsConfig:         statsConfig(),
 		Watchdogs:           &bootstrapv3.Watchdogs{MainThreadWatchdog: slowWatchdog, WorkerWatchdog: slowWatchdog},
-		OverloadManager:     overloadManager(),
+		OverloadManager:     overloadManager(limit),
 	}
-	if limit > 0 {
-		limitMemory(b, limit)
-	}
-	return b
 }
 
 func controlService() *corev3.GrpcService {
@@ -84,6 +80,9 @@ func runtimeLayers() *bootstrapv3.LayeredRuntime {
 		{Name: "static", LayerSpecifier: &bootstrapv3.RuntimeLayer_StaticLayer{StaticLayer: &structpb.Struct{Fields: map[string]*structpb.Value{
 			// At the default of 500, a client that cancels many calls loses the other streams of its connection.
 			"overload.premature_reset_total_stream_count": structpb.NewNumberValue(burstOfResets),
+			// Else one read of an HTTP/2 connection can start thousands of requests, which holds up the worker's other
+			// clients for seconds, and passes any memory limit before the heap is looked at again.
+			"http.max_requests_per_io_cycle": structpb.NewNumberValue(8),
 		}}}},
 		// The listeners' connection limits are set here.
 		{Name: "admin", LayerSpecifier: &bootstrapv3.RuntimeLayer_AdminLayer_{AdminLayer: &bootstrapv3.RuntimeLayer_AdminLayer{}}},

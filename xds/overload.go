@@ -4,7 +4,6 @@ import (
 	"math"
 	"time"
 
-	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	overloadv3 "github.com/envoyproxy/go-control-plane/envoy/config/overload/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
@@ -12,7 +11,6 @@ import (
 	fixedheapv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/resource_monitors/fixed_heap/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/certshift/certshift/internal/memlimit"
@@ -35,19 +33,22 @@ const (
 
 // overloadManager has a global connection limit only to stop Envoy's warning that there is none.
 // Each listener has a limit of its own.
-func overloadManager() *overloadv3.OverloadManager {
-	return &overloadv3.OverloadManager{
+func overloadManager(limit memlimit.Limit) *overloadv3.OverloadManager {
+	manager := &overloadv3.OverloadManager{
 		RefreshInterval: seconds(60),
 		ResourceMonitors: []*overloadv3.ResourceMonitor{
 			monitor("envoy.resource_monitors.global_downstream_max_connections",
 				&connectionsv3.DownstreamConnectionsConfig{MaxActiveDownstreamConnections: math.MaxInt32}),
 		},
 	}
+	if limit > 0 {
+		limitMemory(manager, limit)
+	}
+	return manager
 }
 
 // limitMemory makes Envoy shed load before it reaches the limit, at which the kernel would end every stream.
-func limitMemory(b *bootstrapv3.Bootstrap, limit memlimit.Limit) {
-	manager := b.GetOverloadManager()
+func limitMemory(manager *overloadv3.OverloadManager, limit memlimit.Limit) {
 	manager.RefreshInterval = durationpb.New(limit.CheckEvery())
 	manager.ResourceMonitors = append(manager.ResourceMonitors,
 		monitor(heapMonitor, &fixedheapv3.FixedHeapConfig{MaxHeapSizeBytes: uint64(limit.Heap(heapScale))}))
@@ -83,8 +84,6 @@ func limitMemory(b *bootstrapv3.Bootstrap, limit memlimit.Limit) {
 	} {
 		manager.LoadshedPoints = append(manager.LoadshedPoints, &overloadv3.LoadShedPoint{Name: "envoy.load_shed_points." + point.name, Triggers: above(point.percent)})
 	}
-	// Else one read of an HTTP/2 connection can start thousands of requests before the heap is looked at again.
-	b.GetLayeredRuntime().GetLayers()[0].GetStaticLayer().Fields["http.max_requests_per_io_cycle"] = structpb.NewNumberValue(1)
 }
 
 // shedReplies have no body, and say why in a header. Over HTTP/2 a body waits for the client's window, and the

@@ -15,7 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/certshift/certshift/internal/config"
 	"github.com/certshift/certshift/test/internal/harness"
 )
 
@@ -47,8 +46,6 @@ func TestH2specPassesAsOnStockEnvoy(t *testing.T) {
 	// The pinned h2spec 2.2.1 has 145 cases. Version 2.6.0 has one more, which passes: 135 of 146.
 	const cases = 145
 	p := harness.New(t)
-	// One case opens all 10,000 streams that a client may, which over HTTP/1.1 would take as many upstream connections.
-	p.Listener().Upstream.Protocol = config.HTTP2
 	p.Start()
 	// The cases on flow control need a response with a body.
 	p.Upstream.Handle("/", func(w http.ResponseWriter, r *http.Request) {

@@ -27,7 +27,7 @@ layered_runtime:
   layers:
   - name: static
     static_layer:
-      http.max_requests_per_io_cycle: 1
+      http.max_requests_per_io_cycle: 8
       overload.premature_reset_total_stream_count: 100000
   - admin_layer: {}
     name: admin
