@@ -45,17 +45,18 @@ func (p *proxy) watchMemory(ctx context.Context) *report.Memory {
 	if p.memory == 0 {
 		return nil
 	}
+	// The time runs before the lock, so that those who queue behind a hung Envoy give up together.
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
 	s := &p.shedding
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	before := s.report
+	before, full := s.report, false
 	s.report.Limit, s.report.Refusing = int64(p.memory), false
 	if e := p.session.Load(); e != nil {
 		// An Envoy that does not answer is reported by the listeners.
 		if now, err := e.admin.Overload(ctx); err == nil {
-			s.add(e, now, p.limitedByMemory)
+			full = s.add(e, now, p.limitedByMemory)
 		}
 	}
 	m := &s.report
@@ -65,15 +66,20 @@ func (p *proxy) watchMemory(ctx context.Context) *report.Memory {
 	m.Shedding = time.Since(m.LastShed) < sheddingEndsAfter
 	switch {
 	case m.Shedding && !before.Shedding:
+		fix := report.SheddingFix
+		if full {
+			fix = "a listener has reached the maxConnections that follows from the limit; raise either"
+		}
 		p.logger.Info("Shedding load to stay within the memory limit", "limit", p.memory.String(),
-			"refused", m.Refused-before.Refused, "ended", m.Ended-before.Ended, "fix", report.SheddingFix)
+			"refused", m.Refused-before.Refused, "ended", m.Ended-before.Ended, "fix", fix)
 	case before.Shedding && !m.Shedding:
 		p.logger.Info("Load shedding has ended", "refusedInAll", m.Refused, "endedInAll", m.Ended)
 	}
 	return new(*m)
 }
 
-func (s *shedding) add(e *session, now envoy.Overload, limitedByMemory func(id string) bool) {
+// add reports whether a listener has refused connections by its default maxConnections.
+func (s *shedding) add(e *session, now envoy.Overload, limitedByMemory func(id string) bool) (full bool) {
 	if s.from != e {
 		s.from, s.last = e, envoy.Overload{}
 	}
@@ -83,11 +89,13 @@ func (s *shedding) add(e *session, now envoy.Overload, limitedByMemory func(id s
 	s.report.Refused += rise(s.last.Refused, now.Refused)
 	s.report.Ended += rise(s.last.Ended, now.Ended)
 	for id, count := range now.Overflow {
-		if limitedByMemory(id) {
-			s.report.Refused += rise(s.last.Overflow[id], count)
+		if refused := rise(s.last.Overflow[id], count); refused > 0 && limitedByMemory(id) {
+			s.report.Refused += refused
+			full = true
 		}
 	}
 	s.last = now
+	return full
 }
 
 // limitedByMemory reports whether a slot's maxConnections is the one derived from the memory limit.

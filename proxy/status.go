@@ -166,6 +166,9 @@ func (l listing) describe(ctx context.Context, stats envoy.Stats) report.Listene
 		if stats == nil {
 			out.Problems = append(out.Problems, "Envoy does not answer")
 		}
+		if out.Connections >= out.MaxConnections {
+			out.Problems = append(out.Problems, fmt.Sprintf("all %d connections of maxConnections are open, so new ones are refused; raise it, or find who holds them", out.MaxConnections))
+		}
 		l.probe(ctx, &out)
 	default:
 		out.Problems = append(out.Problems, orElse(l.fault, "it is being set up"))

@@ -24,7 +24,7 @@ type requestClass struct {
 	headers []*routev3.HeaderMatcher
 	// linger is set if the response may end while the client is still sending.
 	linger bool
-	// sheddable gives the requests an idle timer that runs out only when memory is short.
+	// sheddable leaves the requests the idle timer of idleUntilShed.
 	sheddable bool
 }
 
@@ -66,7 +66,7 @@ func (c requestClass) route(cluster string) *routev3.Route {
 		switchOn(route, lingerFilterName, nil)
 	}
 	if c.sheddable {
-		route.GetRoute().IdleTimeout = seconds(365 * 24 * 3600)
+		route.GetRoute().IdleTimeout = nil
 		// The parser keeps its largest buffer for as long as the connection lasts.
 		switchOn(route, closeHTTP1FilterName, nil)
 	}

@@ -74,7 +74,7 @@ func connectionManager(statPrefix string, limit memlimit.Limit, filters ...*hcmv
 		HttpFilters: append(filters,
 			httpFilter("router", &routerv3.Router{SuppressEnvoyHeaders: true, DynamicStats: wrapperspb.Bool(false)})),
 		UpgradeConfigs:             []*hcmv3.HttpConnectionManager_UpgradeConfig{{UpgradeType: "websocket"}, {UpgradeType: "spdy/3.1"}},
-		StreamIdleTimeout:          never(),
+		StreamIdleTimeout:          idleUntilShed(limit),
 		StreamFlushTimeout:         never(),
 		RequestHeadersTimeout:      seconds(60),
 		MaxRequestHeadersKb:        wrapperspb.UInt32(headerKiB),

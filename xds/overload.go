@@ -59,7 +59,7 @@ func limitMemory(manager *overloadv3.OverloadManager, limit memlimit.Limit) {
 			Name:         heapMonitor,
 			TriggerOneof: &overloadv3.Trigger_Scaled{Scaled: &overloadv3.ScaledTrigger{ScalingThreshold: pressure(shedLargestAt), SaturationThreshold: 1}},
 		}}},
-		// Those ranks leave out headers. But only the requests with large ones have an idle timer; see requestClass.
+		// Those ranks leave out headers. Requests with large or unfinished ones are shed by their idle timer.
 		{Name: "envoy.overload_actions.reduce_timeouts", Triggers: above(shedLargestAt), TypedConfig: pack(&overloadv3.ScaleTimersOverloadActionConfig{
 			TimerScaleFactors: []*overloadv3.ScaleTimersOverloadActionConfig_ScaleTimer{{
 				Timer:          overloadv3.ScaleTimersOverloadActionConfig_HTTP_DOWNSTREAM_STREAM_IDLE,
@@ -86,11 +86,20 @@ func limitMemory(manager *overloadv3.OverloadManager, limit memlimit.Limit) {
 	}
 }
 
+// idleUntilShed is an idle timeout that runs out only when load is shed. A request has it while its headers arrive.
+// Then its route switches it off, unless the headers are large.
+func idleUntilShed(limit memlimit.Limit) *durationpb.Duration {
+	if limit == 0 {
+		return never()
+	}
+	return durationpb.New(365 * 24 * time.Hour)
+}
+
 // shedReplies have no body, and say why in a header. Over HTTP/2 a body waits for the client's window, and the
 // request that was to be shed would stay in memory with it.
 func shedReplies() *hcmv3.LocalReplyConfig {
 	return &hcmv3.LocalReplyConfig{Mappers: []*hcmv3.ResponseMapper{{
-		Filter:       flagged("OM", "SI"), // overload manager, stream idle
+		Filter:       flagged("OM", "SI", "UO"), // overload manager, stream idle, upstream overflow
 		Body:         inlineText(""),
 		HeadersToAdd: []*corev3.HeaderValueOption{setHeader("x-certshift-shed", "memory")},
 	}}}

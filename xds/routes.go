@@ -67,6 +67,7 @@ func forward(match *routev3.RouteMatch, cluster string) *routev3.Route {
 	return &routev3.Route{Match: match, Action: &routev3.Route_Route{Route: &routev3.RouteAction{
 		ClusterSpecifier: &routev3.RouteAction_Cluster{Cluster: cluster},
 		Timeout:          never(),
+		IdleTimeout:      never(),
 		RetryPolicy:      &routev3.RetryPolicy{RetryOn: "reset-before-request,refused-stream", NumRetries: wrapperspb.UInt32(2)},
 	}}}
 }

@@ -43,7 +43,7 @@ type Memory struct {
 }
 
 // SheddingFix is the advice that goes with each report of load shedding.
-const SheddingFix = "raise the limit, or find the clients that stall or send large headers"
+const SheddingFix = "raise the limit, or find the clients that stall, send large headers or hold many connections"
 
 // Listener describes one listener of the configuration.
 type Listener struct {

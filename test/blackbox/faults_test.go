@@ -243,6 +243,7 @@ func TestConnectionsPastTheLimitAreRefusedWhileHealthAnswers(t *testing.T) {
 				t.Errorf("Envoy grew by %d MiB", grown)
 			}
 			requireLive(t, p)
+			waitUnready(t, p, "all 20 connections of maxConnections")
 			if n := p.Status().Listeners[0].Connections; n != limit {
 				t.Errorf("the status counts %d connections", n)
 			}
@@ -253,6 +254,7 @@ func TestConnectionsPastTheLimitAreRefusedWhileHealthAnswers(t *testing.T) {
 				conn.Close()
 			}
 			p.WaitServing(p.Serving)
+			p.WaitReady()
 		})
 	}
 }

@@ -62,7 +62,7 @@ func TestNoTimerEndsASilentStream(t *testing.T) {
 	t.Parallel()
 	p := harness.New(t)
 	p.AddListener("tcp", p.Secret).Protocol = config.TCP
-	p.Args = []string{"--memory-limit", "0"} // Under a limit, requests with large headers have a timer of a year.
+	p.Args = []string{"--memory-limit", "0"} // Under a limit, a request has a timer of a year, until its route ends it.
 	p.Start()
 	p.Rotate()
 	const off, unset = `"0s"`, ""

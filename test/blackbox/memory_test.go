@@ -1,6 +1,7 @@
 package blackbox
 
 import (
+	"bufio"
 	"crypto/tls"
 	"fmt"
 	"io"
@@ -56,6 +57,7 @@ func (f *flood) dial(n int, first string) (conns []net.Conn) {
 	for range n {
 		if conn, err := f.target.Dial(); err == nil {
 			f.keep(conn)
+			_ = conn.SetDeadline(time.Now().Add(traffic.Patience))
 			conns = append(conns, conn)
 			_, _ = io.WriteString(conn, first) // The proxy may refuse it.
 		}
@@ -123,12 +125,19 @@ func TestFloodsStayWithinTheMemoryLimitAndCutNoOtherStream(t *testing.T) {
 		// bystanders are the streams that must last, if not all.
 		bystanders []traffic.Kind
 	}{
-		{name: "large headers", shed: true, load: func(f *flood) { f.dial(300, headOf("GET /held", "X: "+megabyte)) }},
+		{name: "large headers", shed: true, load: func(f *flood) {
+			response, err := http.ReadResponse(bufio.NewReader(f.dial(300, headOf("GET /held", "X: "+megabyte))[0]), nil)
+			check(f.t, err)
+			if response.StatusCode != http.StatusGatewayTimeout || response.Header.Get("X-Certshift-Shed") != "memory" {
+				f.t.Errorf("the first request got %s %v", response.Status, response.Header)
+			}
+		}},
 		{name: "large HTTP2 headers", shed: true, load: func(f *flood) {
 			f.multiplex(600, "/held", http.Header{"X": {megabyte[:200_000], megabyte[:200_001], megabyte[:200_002]}})
 		}},
+		{name: "headers that never end", shed: true, load: func(f *flood) { f.dial(300, "GET / HTTP/1.1\r\nX: "+megabyte) }},
 		// Only the last resort holds this one, and that cuts whoever sends.
-		{name: "headers that never end", bystanders: []traffic.Kind{traffic.Followed1, traffic.Silent1, traffic.Silent2}, load: func(f *flood) {
+		{name: "a burst of headers", bystanders: []traffic.Kind{traffic.Followed1, traffic.Silent1, traffic.Silent2}, load: func(f *flood) {
 			f.burst(f.dial(derivedConnections-50, ""), "GET / HTTP/1.1\r\nX: "+megabyte)
 		}},
 		{name: "unread HTTP2 downloads", load: func(f *flood) { f.multiplex(3000, "/endless", http.Header{}) }},

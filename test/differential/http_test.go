@@ -5,9 +5,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/certshift/certshift/test/internal/traffic"
@@ -26,6 +28,7 @@ func httpScenarios() (all []scenario) {
 		for _, size := range []int{100_000, 1_000_000, 3_000_000, 4<<20 + 30_000, 4<<20 + 200_000} {
 			all = append(all, unevenReader(protocol, "stalled", stalled, size))
 		}
+		all = append(all, stalledSocket(protocol, 1_000_000), stalledSocket(protocol, 6_000_000))
 		all = append(all, unevenReader(protocol, "slow", slow, 5_000_000), stalledServer(protocol),
 			earlyResponse(protocol, true), earlyResponse(protocol, false), serverAborts(protocol), serverAbortsAtOnce(protocol),
 			clientCancels(protocol), fullDuplex(protocol), trailers(protocol), silentResponse(protocol))
@@ -45,7 +48,17 @@ func (c *call) request(protocol traffic.Protocol, r *http.Request, handler http.
 	if r.URL, err = url.Parse(c.http.URL(c.serve(handler))); err != nil {
 		return nil, err
 	}
-	conn, err := c.http.Transport(protocol).NewClientConn(c.ctx, r.URL.Scheme, r.URL.Host)
+	transport := c.http.Transport(protocol)
+	if c.socket != nil {
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			conn, err := c.http.DialRaw(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return c.socket(conn), nil
+		}
+	}
+	conn, err := transport.NewClientConn(c.ctx, r.URL.Scheme, r.URL.Host)
 	if err != nil {
 		return nil, err
 	}
@@ -133,6 +146,37 @@ func unevenReader(protocol traffic.Protocol, name string, pace func(io.Reader) i
 		response, err := c.request(protocol, newRequest(http.MethodGet, nil), sending(size, true))
 		return outcome(response, err, func(body io.Reader) string { return drain(pace(body)) })
 	}}
+}
+
+// stalledSocket stops reading below TLS, as a client with one thread does, and then reads slowly. Over HTTP/2 its window
+// updates come late, and a proxy that has closed by then answers with a reset, which drops the tail.
+func stalledSocket(protocol traffic.Protocol, size int) scenario {
+	return scenario{name: fmt.Sprintf("stalled socket with %d bytes", size), want: "200 " + whole(size), run: func(c *call) string {
+		var stalling atomic.Bool
+		c.socket = func(conn net.Conn) net.Conn {
+			// What has reached the client's kernel would outlast a reset.
+			_ = conn.(interface{ SetReadBuffer(bytes int) error }).SetReadBuffer(128 << 10)
+			return &unevenSocket{conn, stalled(slow(conn)), &stalling}
+		}
+		response, err := c.request(protocol, newRequest(http.MethodGet, nil), func(w http.ResponseWriter, r *http.Request) {
+			stalling.Store(true)
+			sending(size, true)(w, r)
+		})
+		return outcome(response, err, drain)
+	}}
+}
+
+type unevenSocket struct {
+	net.Conn
+	uneven io.Reader
+	on     *atomic.Bool
+}
+
+func (s *unevenSocket) Read(p []byte) (int, error) {
+	if s.on.Load() {
+		return s.uneven.Read(p)
+	}
+	return s.Conn.Read(p)
 }
 
 func stalledServer(protocol traffic.Protocol) scenario {

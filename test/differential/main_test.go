@@ -6,6 +6,7 @@ package differential
 import (
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"regexp"
 	"slices"
@@ -56,6 +57,8 @@ type call struct {
 	ctx        context.Context
 	servers    *servers
 	http, grpc traffic.Target
+	// socket, if set, wraps the connections of request.
+	socket func(net.Conn) net.Conn
 	// rotate returns once every certificate on the way has been replaced. In a run without rotations it does nothing.
 	rotate func()
 }

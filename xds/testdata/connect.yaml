@@ -613,6 +613,7 @@ virtual_hosts:
     route:
       cluster: l1.r1.upgrade.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -634,6 +635,7 @@ virtual_hosts:
     route:
       cluster: l1.r1.grpc.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -661,6 +663,7 @@ virtual_hosts:
     route:
       cluster: l1.r1.upload.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -686,6 +689,7 @@ virtual_hosts:
     route:
       cluster: l1.r1.upload.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -711,6 +715,7 @@ virtual_hosts:
     route:
       cluster: l1.r1.upload.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -727,6 +732,7 @@ virtual_hosts:
     route:
       cluster: l1.r1.auto.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -738,6 +744,7 @@ virtual_hosts:
       prefix: /
     route:
       cluster: l1.r1.upgrade.anonymous
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -751,6 +758,7 @@ virtual_hosts:
       prefix: /
     route:
       cluster: l1.r1.grpc.anonymous
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -770,6 +778,7 @@ virtual_hosts:
       prefix: /
     route:
       cluster: l1.r1.upload.anonymous
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -787,6 +796,7 @@ virtual_hosts:
       prefix: /
     route:
       cluster: l1.r1.upload.anonymous
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -804,6 +814,7 @@ virtual_hosts:
       prefix: /
     route:
       cluster: l1.r1.upload.anonymous
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -812,6 +823,7 @@ virtual_hosts:
       prefix: /
     route:
       cluster: l1.r1.auto.anonymous
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -840,6 +852,7 @@ virtual_hosts:
       connect_matcher: {}
     route:
       cluster: l1.r1.tunnel
+      idle_timeout: 0s
       timeout: 0s
       upgrade_configs:
       - connect_config: {}
@@ -854,6 +867,7 @@ virtual_hosts:
       connect_matcher: {}
     route:
       cluster: l1.inner
+      idle_timeout: 0s
       timeout: 0s
       upgrade_configs:
       - connect_config: {}

@@ -624,6 +624,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upgrade
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -645,6 +646,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.grpc
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -672,6 +674,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -697,6 +700,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -722,6 +726,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -738,6 +743,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.auto
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -761,6 +767,7 @@ virtual_hosts:
     name: l1.callers/request
     route:
       cluster_header: x-certshift-cluster
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -789,6 +796,7 @@ virtual_hosts:
     name: l1.callers/upgrade
     route:
       cluster_header: x-certshift-cluster
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -817,6 +825,7 @@ virtual_hosts:
     name: l1.callers/grpc
     route:
       cluster_header: x-certshift-cluster
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -851,6 +860,7 @@ virtual_hosts:
     name: l1.callers/upload
     route:
       cluster_header: x-certshift-cluster
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -882,6 +892,7 @@ virtual_hosts:
     name: l1.callers/upload
     route:
       cluster_header: x-certshift-cluster
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -913,6 +924,7 @@ virtual_hosts:
     name: l1.callers/upload
     route:
       cluster_header: x-certshift-cluster
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -936,6 +948,7 @@ virtual_hosts:
     name: l1.callers/request
     route:
       cluster_header: x-certshift-cluster
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -961,6 +974,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upgrade
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -982,6 +996,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.grpc
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1009,6 +1024,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1033,6 +1049,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1057,6 +1074,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1073,6 +1091,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.auto
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1096,6 +1115,7 @@ virtual_hosts:
     name: l1.callers/request
     route:
       cluster_header: x-certshift-cluster
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1123,6 +1143,7 @@ virtual_hosts:
     name: l1.callers/upgrade
     route:
       cluster_header: x-certshift-cluster
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1150,6 +1171,7 @@ virtual_hosts:
     name: l1.callers/grpc
     route:
       cluster_header: x-certshift-cluster
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1183,6 +1205,7 @@ virtual_hosts:
     name: l1.callers/upload
     route:
       cluster_header: x-certshift-cluster
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1213,6 +1236,7 @@ virtual_hosts:
     name: l1.callers/upload
     route:
       cluster_header: x-certshift-cluster
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1243,6 +1267,7 @@ virtual_hosts:
     name: l1.callers/upload
     route:
       cluster_header: x-certshift-cluster
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1265,6 +1290,7 @@ virtual_hosts:
     name: l1.callers/request
     route:
       cluster_header: x-certshift-cluster
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream

@@ -291,6 +291,7 @@ filter_chains:
               flags:
               - OM
               - SI
+              - UO
           headers_to_add:
           - append_action: OVERWRITE_IF_EXISTS_OR_ADD
             header:
@@ -311,7 +312,7 @@ filter_chains:
         format: JSON
       stat_prefix: l1
       stream_flush_timeout: 0s
-      stream_idle_timeout: 0s
+      stream_idle_timeout: 31536000s
       upgrade_configs:
       - upgrade_type: websocket
       - upgrade_type: spdy/3.1
@@ -538,6 +539,7 @@ filter_chains:
               flags:
               - OM
               - SI
+              - UO
           headers_to_add:
           - append_action: OVERWRITE_IF_EXISTS_OR_ADD
             header:
@@ -558,7 +560,7 @@ filter_chains:
         format: JSON
       stat_prefix: l1
       stream_flush_timeout: 0s
-      stream_idle_timeout: 0s
+      stream_idle_timeout: 31536000s
       upgrade_configs:
       - upgrade_type: websocket
       - upgrade_type: spdy/3.1
@@ -660,7 +662,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upgrade
-      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -682,6 +683,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upgrade
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -705,7 +707,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.grpc
-      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -729,6 +730,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.grpc
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -758,7 +760,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
-      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -791,6 +792,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -818,7 +820,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
-      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -845,6 +846,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -872,7 +874,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
-      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -896,6 +897,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -915,7 +917,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.auto
-      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -934,6 +935,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.auto
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -951,7 +953,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upgrade
-      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -972,6 +973,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upgrade
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -995,7 +997,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.grpc
-      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1018,6 +1019,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.grpc
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1047,7 +1049,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
-      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1079,6 +1080,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1105,7 +1107,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
-      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1131,6 +1132,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1157,7 +1159,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
-      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1180,6 +1181,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1199,7 +1201,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.auto
-      idle_timeout: 31536000s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1217,6 +1218,7 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.auto
+      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
