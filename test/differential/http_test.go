@@ -28,7 +28,7 @@ func httpScenarios() (all []scenario) {
 		for _, size := range []int{100_000, 1_000_000, 3_000_000, 4<<20 + 30_000, 4<<20 + 200_000} {
 			all = append(all, unevenReader(protocol, "stalled", stalled, size))
 		}
-		all = append(all, stalledSocket(protocol, 1_000_000), stalledSocket(protocol, 6_000_000))
+		all = append(all, stalledSocket(protocol, 1_000_000), stalledSocket(protocol, 3_000_000))
 		all = append(all, unevenReader(protocol, "slow", slow, 5_000_000), stalledServer(protocol),
 			earlyResponse(protocol, true), earlyResponse(protocol, false), serverAborts(protocol), serverAbortsAtOnce(protocol),
 			clientCancels(protocol), fullDuplex(protocol), trailers(protocol), silentResponse(protocol))
@@ -158,9 +158,11 @@ func stalledSocket(protocol traffic.Protocol, size int) scenario {
 			_ = conn.(interface{ SetReadBuffer(bytes int) error }).SetReadBuffer(128 << 10)
 			return &unevenSocket{conn, stalled(slow(conn)), &stalling}
 		}
-		response, err := c.request(protocol, newRequest(http.MethodGet, nil), func(w http.ResponseWriter, r *http.Request) {
+		response, err := c.request(protocol, newRequest(http.MethodGet, nil), func(w http.ResponseWriter, _ *http.Request) {
 			stalling.Store(true)
-			sending(size, true)(w, r)
+			w.(http.Flusher).Flush()
+			time.Sleep(stall) // So the response ends after any timer that its head has started.
+			_, _ = w.Write(payload(size))
 		})
 		return outcome(response, err, drain)
 	}}
