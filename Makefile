@@ -18,7 +18,7 @@ TAGS = $(shell grep -rh --include='*.go' '^//go:build' test | grep -oE '\b[a-z]+
 PKG ?= ./...
 FUZZTIME ?= 2000x
 
-.PHONY: help build demo test lint unit fuzz tools clean
+.PHONY: help build demo test lint unit fast fuzz tools clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | awk -F'\t' '{printf "  %-16s %s\n", $$1, $$2}'
@@ -38,6 +38,9 @@ lint: $(TOOLS)/golangci-lint ## Run golangci-lint and go vet
 unit: tools ## Run the Go tests, those on real Envoy too (PKG=./test/blackbox RUN=Rotation picks some)
 	$(if $(RACE),,@echo 'Without the race detector, which needs a C compiler.')
 	go test $(RACE) -vet=off -count=1 -timeout 30m $(if $(RUN),-run '$(RUN)') $(PKG)
+
+fast: tools ## Run only the tests that start no certshift process
+	go test -vet=off $$(go list ./... | grep -v '/test/')
 
 fuzz: ## Run each fuzz target from a fixed seed (FUZZTIME=5m SEED=2 looks further)
 	hack/fuzz.sh $(FUZZTIME) $(RACE)

@@ -2,12 +2,15 @@
 package blackbox
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -61,12 +64,39 @@ func answers(target traffic.Target) error {
 	return err
 }
 
-// rejects returns an error unless a request on a new connection gets no response at all.
+// rejects returns an error unless a new connection is accepted, and then ended with no response.
 func rejects(target traffic.Target) error {
-	if reply, err := target.Get(traffic.HTTP1, "/"); err == nil {
+	reply, err := target.Get(traffic.HTTP1, "/")
+	if err == nil {
 		return fmt.Errorf("the connection was let in, and got %s", reply.Status)
 	}
+	return rejection(err)
+}
+
+// rejection returns an error if a call has failed only because the proxy is dead or hung.
+func rejection(err error) error {
+	var timeout interface{ Timeout() bool }
+	if notListening(err) || errors.As(err, &timeout) && timeout.Timeout() {
+		return fmt.Errorf("nobody was there to reject the connection: %w", err)
+	}
 	return nil
+}
+
+func notListening(err error) bool {
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist)
+}
+
+// portClosed returns an error unless a proxy that is live has no port open at the target.
+func portClosed(p *harness.Proxy, target traffic.Target) error {
+	conn, err := target.DialRaw(context.Background())
+	if err == nil {
+		conn.Close()
+		return fmt.Errorf("%s accepts", target.Address)
+	}
+	if notListening(err) {
+		_, err = p.Admin("/livez")
+	}
+	return err
 }
 
 // usedConnections returns a connection of each protocol that has carried one request.

@@ -101,7 +101,7 @@ func TestWithoutAStateFolderOnlyARestartOfEnvoyIsSurvived(t *testing.T) {
 	p.Kill()
 	p.Launch()
 	waitUnready(t, p, "tls.key")
-	check(t, rejects(p.Target()))
+	check(t, portClosed(p, p.Target()))
 }
 
 func TestDamagedStateDoesNotStopAStart(t *testing.T) {

@@ -77,7 +77,9 @@ func TestEnvoyNeverOutlivesCertshift(t *testing.T) {
 	p := harness.Start(t)
 	p.OpenStreams(p.Target())
 	p.Kill()
-	check(t, rejects(p.Target()))
+	if err := answers(p.Target()); !notListening(err) {
+		t.Errorf("the port is still open: %v", err)
+	}
 
 	p.Start()
 	envoy := p.Status().Envoy.PID
@@ -189,7 +191,7 @@ func TestWithoutACertificateItWaitsUnready(t *testing.T) {
 	p.Launch()
 	waitUnready(t, p, p.Secret.Path("tls."))
 	requireLive(t, p)
-	check(t, rejects(p.Target()))
+	check(t, portClosed(p, p.Target()))
 	p.Secret.WritePair(p.Serving)
 	p.WaitReady()
 	call(t, p.Target(), http.StatusOK)

@@ -92,7 +92,11 @@ func TestTrustEndsOnNewResumedAndOpenConnections(t *testing.T) {
 
 // turnsAway returns an error unless a new connection fails its handshake, or its request gets 401.
 func turnsAway(target traffic.Target) error {
-	if reply, err := target.Get(traffic.HTTP1, "/"); err == nil && reply.StatusCode != http.StatusUnauthorized {
+	reply, err := target.Get(traffic.HTTP1, "/")
+	if err != nil {
+		return rejection(err)
+	}
+	if reply.StatusCode != http.StatusUnauthorized {
 		return fmt.Errorf("the caller was let in, and got %s", reply.Status)
 	}
 	return nil
@@ -184,12 +188,12 @@ func TestBundleMissingAtStartAdmitsNobody(t *testing.T) {
 	p.Launch()
 	caller := p.As(ca.Issue("caller"))
 	waitUnready(t, p, "callers.crt")
-	check(t, rejects(caller))
-	check(t, rejects(p.Target()))
+	check(t, portClosed(p, caller))
+	check(t, portClosed(p, p.Target()))
 	p.File("callers.crt", ca.PEM())
 	p.WaitStatus("only the CRL is missing", func(s report.Status) bool { return !strings.Contains(fmt.Sprint(s.Problems), "callers.crt") })
 	waitUnready(t, p, "callers.crl")
-	check(t, rejects(caller))
+	check(t, portClosed(p, caller))
 	p.File("callers.crl", ca.CRL(tomorrow()))
 	p.WaitReady()
 	check(t, answers(caller))
