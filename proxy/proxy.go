@@ -4,6 +4,7 @@ package proxy
 import (
 	"context"
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,6 +43,10 @@ type Options struct {
 	StopAfterDrain time.Duration
 	// Decided, if set, hears of each change that is made or declined. It must not block.
 	Decided func(report.Decision)
+	// Reload, if set, has all files read again at each signal.
+	Reload <-chan os.Signal
+	// LogLinesDropped, if set, tells status how many lines the log has lost.
+	LogLinesDropped func() uint64
 }
 
 type proxy struct {
@@ -127,7 +132,7 @@ func Run(ctx context.Context, o Options) error {
 	})
 	running.Go(func() { p.supervise(life, steering) })
 
-	if err := p.awaitEnd(ctx, failed); err != nil {
+	if err := p.awaitEnd(ctx, failed, files); err != nil {
 		return err
 	}
 	p.shutDown(life, stopSteering)
@@ -135,7 +140,7 @@ func Run(ctx context.Context, o Options) error {
 }
 
 // awaitEnd returns nil when it is time to shut down, and an error when it is time to give up.
-func (p *proxy) awaitEnd(ctx context.Context, failed <-chan error) error {
+func (p *proxy) awaitEnd(ctx context.Context, failed <-chan error, files *filewatch.Watcher) error {
 	var startup, afterDrain <-chan time.Time
 	if p.options.StartupTimeout > 0 {
 		startup = time.After(p.options.StartupTimeout)
@@ -148,6 +153,9 @@ func (p *proxy) awaitEnd(ctx context.Context, failed <-chan error) error {
 			return nil
 		case err := <-failed:
 			return fmt.Errorf("serve the admin routes: %w", err)
+		case <-p.options.Reload:
+			p.logger.Info("Reading all files again")
+			files.Refresh()
 		case <-drained:
 			if drained = nil; p.options.StopAfterDrain > 0 {
 				afterDrain = time.After(p.options.StopAfterDrain)

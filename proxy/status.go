@@ -33,6 +33,9 @@ func (p *proxy) Status(ctx context.Context) report.Status {
 		Version: p.options.Version, Listeners: p.probe(ctx), Config: p.configFile.describe(), Decisions: p.journal.decisions(),
 		Envoy: &report.Envoy{Version: p.binary.Version, Restarts: int(p.restarts.Load())}, Draining: p.drain.active(),
 	}
+	if dropped := p.options.LogLinesDropped; dropped != nil {
+		status.LogLinesDropped = dropped()
+	}
 	if status.Draining {
 		status.Problems = append(status.Problems, "draining")
 	}

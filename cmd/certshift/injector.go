@@ -30,6 +30,7 @@ func newInjectorCommand() *cobra.Command {
 				return err
 			}
 			config.Namespace = kube.Namespace()
+			outliveSignals()
 			return injector.Run(cmd.Context(), config)
 		},
 	}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"log/slog"
-	"os"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -16,6 +15,7 @@ const maxVerbosity = 5
 type logFlags struct {
 	format    string
 	verbosity int
+	out       *logQueue
 }
 
 func (f *logFlags) add(root *cobra.Command) {
@@ -29,9 +29,9 @@ func (f *logFlags) apply(cmd *cobra.Command) error {
 	var logger klog.Logger
 	switch f.format {
 	case "text":
-		logger = oneLineEach(textlogger.NewLogger(textlogger.NewConfig(textlogger.Verbosity(verbosity))))
+		logger = oneLineEach(textlogger.NewLogger(textlogger.NewConfig(textlogger.Verbosity(verbosity), textlogger.Output(f.out))))
 	case "json":
-		logger = logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: slog.Level(-verbosity)}))
+		logger = logr.FromSlogHandler(slog.NewJSONHandler(f.out, &slog.HandlerOptions{Level: slog.Level(-verbosity)}))
 	default:
 		return usageErrorf("--log-format is %q; use text or json", f.format)
 	}

@@ -24,13 +24,13 @@ func main() {
 	os.Exit(code)
 }
 
-func subcommands() []*cobra.Command {
+func subcommands(log *logQueue) []*cobra.Command {
 	return []*cobra.Command{
-		newRunCommand(),
+		newRunCommand(log),
 		newInjectCommand(),
 		newInjectorCommand(),
 		newRedirectCommand(),
-		newSidecarCommand(),
+		newSidecarCommand(log),
 		newAPIServerCommand(),
 		newCheckCommand(),
 		newStatusCommand(),
@@ -41,7 +41,8 @@ func subcommands() []*cobra.Command {
 }
 
 func execute(ctx context.Context) int {
-	var logs logFlags
+	logs := logFlags{out: newLogQueue(os.Stderr)}
+	defer logs.out.flush()
 	parsed := false
 	root := &cobra.Command{
 		Use:           "certshift",
@@ -62,16 +63,16 @@ func execute(ctx context.Context) int {
 		},
 	}
 	logs.add(root)
-	root.AddCommand(subcommands()...)
+	root.AddCommand(subcommands(logs.out)...)
 
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintf(os.Stderr, "certshift: %v\n", err)
+	fmt.Fprintf(logs.out, "certshift: %v\n", err)
 	// Cobra's own errors, about commands, flags and arguments, all come before the pre-run hook ends.
 	if !parsed || errors.As(err, new(usageError)) {
-		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		fmt.Fprintf(logs.out, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return exitUsage
 	}
 	return exitFailed

@@ -16,7 +16,7 @@ type runFlags struct {
 	admin, listen, upstream, cert, key string
 }
 
-func newRunCommand() *cobra.Command {
+func newRunCommand(log *logQueue) *cobra.Command {
 	var f runFlags
 	cmd := &cobra.Command{
 		Use:   "run",
@@ -29,7 +29,7 @@ func newRunCommand() *cobra.Command {
 				return err
 			}
 			f.options.Load = f.load
-			return serve(cmd.Context(), f.options)
+			return serve(cmd.Context(), f.options, log)
 		},
 	}
 	flags := cmd.Flags()

@@ -11,7 +11,7 @@ import (
 )
 
 // newSidecarCommand is run with the configuration in an argument, which nobody can change once the pod exists.
-func newSidecarCommand() *cobra.Command {
+func newSidecarCommand(log *logQueue) *cobra.Command {
 	var text, admin string
 	options := proxy.Options{StartupTimeout: 5 * time.Minute}
 	cmd := &cobra.Command{
@@ -30,7 +30,7 @@ func newSidecarCommand() *cobra.Command {
 				}
 				return c, c.OverrideAdmin(admin)
 			}
-			return serve(cmd.Context(), options)
+			return serve(cmd.Context(), options, log)
 		},
 	}
 	flags := cmd.Flags()

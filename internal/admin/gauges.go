@@ -14,6 +14,7 @@ var (
 	draining      = gauge("draining", "1 once a drain or the shutdown has begun.")
 	envoyRunning  = gauge("envoy_running", "1 while Envoy runs.")
 	envoyRestarts = counter("envoy_restarts_total", "Times that Envoy was started again.")
+	logDropped    = counter("log_lines_dropped_total", "Log lines that were dropped because standard error was not read.")
 	configStale   = gauge("config_stale", "1 while the configuration file is refused, or an edit of it cannot be applied.")
 
 	memoryLimit    = gauge("memory_limit_bytes", "The limit for certshift and its Envoy together, or 0 for none.")
@@ -43,6 +44,7 @@ func statusSamples(status report.Status) samples {
 		envoy = *status.Envoy
 	}
 	s := samples{buildInfo.of(status.Version, envoy.Version): 1, envoyRestarts.of(): float64(envoy.Restarts)}
+	s[logDropped.of()] = float64(status.LogLinesDropped)
 	s.flag(ready.of(), status.Ready)
 	s.flag(draining.of(), status.Draining)
 	s.flag(envoyRunning.of(), envoy.Running)

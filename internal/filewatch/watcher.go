@@ -100,12 +100,13 @@ func (w *Watcher) dispatch(n *node, name string, event fsnotify.Event) {
 func (w *Watcher) readErrors() {
 	for err := range w.notify.Errors {
 		if errors.Is(err, fsnotify.ErrEventOverflow) {
-			go w.triggerAll()
+			go w.Refresh()
 		}
 	}
 }
 
-func (w *Watcher) triggerAll() {
+// Refresh has every watch call changed, as if its files had been written in place.
+func (w *Watcher) Refresh() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for watch := range w.watches {

@@ -22,6 +22,8 @@ type Status struct {
 	Config    *Source    `json:"config,omitempty"`
 	Listeners []Listener `json:"listeners"`
 	Decisions []Decision `json:"decisions,omitempty"` // oldest first
+	// LogLinesDropped counts the lines that the log's reader did not take.
+	LogLinesDropped uint64 `json:"logLinesDropped,omitempty"`
 }
 
 // Envoy describes the supervised process.

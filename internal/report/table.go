@@ -26,6 +26,9 @@ func (s Status) WriteTable(w io.Writer, now time.Time) error {
 	if e := s.Envoy; e != nil {
 		p.item("Envoy", fmt.Sprintf("%s, %s, %s", e.Version, pick(e.Running, "running", "NOT RUNNING"), plural(e.Restarts, "restart")))
 	}
+	if s.LogLinesDropped > 0 {
+		p.item("Log", plural(int(s.LogLinesDropped), "line")+" dropped, since standard error was not read")
+	}
 	if m := s.Memory; m != nil {
 		p.item("Memory", fmt.Sprintf("limit %d MiB%s", m.Limit>>20, pick(m.Shedding, ", SHEDDING LOAD", "")))
 		if !m.LastShed.IsZero() {
