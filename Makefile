@@ -18,7 +18,7 @@ TAGS = $(shell grep -rh --include='*.go' '^//go:build' test | grep -oE '\b[a-z]+
 PKG ?= ./...
 FUZZTIME ?= 2000x
 
-.PHONY: help build demo test lint unit fast fuzz tools clean
+.PHONY: help build demo test lint unit load fast fuzz tools clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | awk -F'\t' '{printf "  %-16s %s\n", $$1, $$2}'
@@ -29,7 +29,7 @@ build: ## Build bin/certshift
 demo: build $(TOOLS)/envoy ## Rotate certificates under load, and count what was lost
 	@CERTSHIFT_BINARY=$(CURDIR)/bin/certshift go run ./test/demo
 
-test: lint unit fuzz ## Run all that needs no cluster: lint, unit and fuzz
+test: lint unit load fuzz ## Run all that needs only Go and Envoy: lint, unit, load and fuzz
 
 lint: $(TOOLS)/golangci-lint ## Run golangci-lint and go vet
 	GOFLAGS="$$(go env GOFLAGS) $(RACE)" golangci-lint run --build-tags '$(TAGS)' $(PKG)
@@ -38,6 +38,10 @@ lint: $(TOOLS)/golangci-lint ## Run golangci-lint and go vet
 unit: tools ## Run the Go tests, those on real Envoy too (PKG=./test/blackbox RUN=Rotation picks some)
 	$(if $(RACE),,@echo 'Without the race detector, which needs a C compiler.')
 	go test $(RACE) -vet=off -count=1 -timeout 30m $(if $(RUN),-run '$(RUN)') $(PKG)
+
+# These need the machine to themselves, and the binary at its real size and speed, so they have no race detector.
+load: $(TOOLS)/envoy ## Compare calls with direct ones, and flood the memory limit (SCENARIO=413 RUN=Outcomes picks some)
+	go test -vet=off -tags load -p 1 -count=1 -timeout 30m $(if $(RUN),-run '$(RUN)') ./test/differential ./test/flood
 
 fast: tools ## Run only the tests that start no certshift process
 	go test -vet=off $$(go list ./... | grep -v '/test/')

@@ -96,7 +96,7 @@ func oneOf(names ...string) *matcherv3.ListStringMatcher {
 // checkedRoute makes its requests pass the check, whose answer names their cluster. So the rules that admit a
 // caller and the certificate shown for them come from one revision, even in the middle of an edit.
 func checkedRoute(l *model.Listener, class requestClass) *routev3.Route {
-	route := class.route("")
+	route := class.route(l, "")
 	route.Name = model.Question(l.Checker(), class.kind)
 	route.GetRoute().ClusterSpecifier = &routev3.RouteAction_ClusterHeader{ClusterHeader: model.ClusterHeader}
 	for _, filter := range []string{checkName, awaitFilterName, reconnectFilterName} {

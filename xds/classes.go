@@ -60,8 +60,8 @@ func withLargeHeaders(l *model.Listener, classes ...requestClass) (all []request
 	return all
 }
 
-func (c requestClass) route(cluster string) *routev3.Route {
-	route := forward(anyPath(c.headers...), cluster)
+func (c requestClass) route(l *model.Listener, cluster string) *routev3.Route {
+	route := forward(l, anyPath(c.headers...), cluster)
 	if c.linger {
 		switchOn(route, lingerFilterName, nil)
 	}

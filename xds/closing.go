@@ -52,13 +52,14 @@ func httpChains(manager *hcmv3.HttpConnectionManager, tls *corev3.TransportSocke
 // only the close waits, and that for 30 s. A client that waits for 100 Continue is sending nothing.
 // The metadata is fetched anew each time, as its handle dies when the script yields.
 const lingerScript = `local function note(h, bytes) h:streamInfo():dynamicMetadata():set("certshift", "to_come", bytes) end
+local function declared(h) return tonumber(h:headers():get("content-length") or "") end
 local function to_come(h)
   local noted = h:streamInfo():dynamicMetadata():get("certshift")
   return noted and noted.to_come
 end
 
 function envoy_on_request(h)
-  local length, received = tonumber(h:headers():get("content-length")), 0
+  local length, received = declared(h), 0
   local unknown = 4e6
   if not h:headers():get("expect") then note(h, length or unknown) end
   for chunk in h:bodyChunks() do
@@ -70,7 +71,7 @@ end
 
 function envoy_on_response(h)
   if not to_come(h) then return end
-  local length, passed, held = tonumber(h:headers():get("content-length")), 0, 0
+  local length, passed, held = declared(h), 0, 0
   for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
   local bytes = to_come(h)
   if not bytes then return end

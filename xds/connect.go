@@ -56,9 +56,9 @@ func connectChain(l *model.Listener) *listenerv3.FilterChain {
 
 // targetRoutes picks kubelets by address, since webhooks and aggregated APIs listen on their port too.
 func targetRoutes(l *model.Listener) *routev3.RouteConfiguration {
-	table := routeTable(routesName(l), anyHost(tunnel(tunnelName(l))))
+	table := routeTable(routesName(l), anyHost(tunnel(l, tunnelName(l))))
 	if len(l.Kubelets) > 0 {
-		kubelets := &routev3.VirtualHost{Name: "kubelets", Routes: []*routev3.Route{tunnel(innerName(l))}}
+		kubelets := &routev3.VirtualHost{Name: "kubelets", Routes: []*routev3.Route{tunnel(l, innerName(l))}}
 		for _, host := range l.Kubelets {
 			kubelets.Domains = append(kubelets.Domains, net.JoinHostPort(host, strconv.Itoa(l.Config.Kubelets.Port)))
 		}
@@ -113,14 +113,14 @@ func innerRoutes(l *model.Listener) *routev3.RouteConfiguration {
 	var gatedRoutes, anonymous []*routev3.Route
 	for _, class := range requestClasses(l) {
 		for _, local := range l.CallerCAs {
-			route := class.route(kubeletName(l, class.kind))
+			route := class.route(l, kubeletName(l, class.kind))
 			route.Match.TlsContext = &routev3.RouteMatch_TlsContextMatchOptions{Presented: wrapperspb.Bool(true), Validated: wrapperspb.Bool(true)}
 			route.Match.FilterState = showed(local)
 			// Envoy verifies the name in Host, so that must be the address that was dialled.
 			route.GetRoute().HostRewriteSpecifier = &routev3.RouteAction_HostRewrite{HostRewrite: stateFormat(targetKey)}
 			gatedRoutes = append(gatedRoutes, route)
 		}
-		anonymous = append(anonymous, class.route(anonymousName(l, class.kind)))
+		anonymous = append(anonymous, class.route(l, anonymousName(l, class.kind)))
 	}
 	return routeTable(innerName(l), anyHost(append(gatedRoutes, anonymous...)...))
 }

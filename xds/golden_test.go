@@ -51,7 +51,7 @@ func TestEnvoyAcceptsTheGoldenResources(t *testing.T) {
 		"tcp": {
 			`{name: database, address: ":5432", protocol: tcp,
   tls: {certificate: {dir: tls}, minVersion: "1.3", alpn: [h2], clientAuth: {ca: [{file: ca.crt}], allow: [{commonName: app}]}},
-  upstream: {address: "unix:///run/database.sock"}}`,
+  upstream: {address: "unix:///run/database.sock", tls: {}}}`,
 			func(l *model.Listener) { l.Serving, l.CallerCAs = serving, ca.Chain },
 		},
 		"connect": {

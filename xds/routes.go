@@ -40,7 +40,7 @@ func callerRoutes(l *model.Listener) []*routev3.Route {
 	var routes []*routev3.Route
 	if auth == nil || auth.Mode == config.Optional {
 		for _, class := range classes {
-			route := class.route(l.Cluster(class.kind))
+			route := class.route(l, l.Cluster(class.kind))
 			// Envoy's own copy describes unverified certificates too.
 			route.RequestHeadersToRemove = []string{model.CallerHeader}
 			if auth != nil {
@@ -63,18 +63,21 @@ func anyPath(headers ...*routev3.HeaderMatcher) *routev3.RouteMatch {
 }
 
 // forward retries only what the upstream cannot have acted on.
-func forward(match *routev3.RouteMatch, cluster string) *routev3.Route {
-	return &routev3.Route{Match: match, Action: &routev3.Route_Route{Route: &routev3.RouteAction{
+func forward(l *model.Listener, match *routev3.RouteMatch, cluster string) *routev3.Route {
+	action := &routev3.RouteAction{
 		ClusterSpecifier: &routev3.RouteAction_Cluster{Cluster: cluster},
 		Timeout:          never(),
-		IdleTimeout:      never(),
 		RetryPolicy:      &routev3.RetryPolicy{RetryOn: "reset-before-request,refused-stream", NumRetries: wrapperspb.UInt32(2)},
-	}}}
+	}
+	if l.Memory > 0 {
+		action.IdleTimeout = never() // See idleUntilShed.
+	}
+	return &routev3.Route{Match: match, Action: &routev3.Route_Route{Route: action}}
 }
 
 // tunnel ends a CONNECT request and sends its bytes to a cluster.
-func tunnel(cluster string) *routev3.Route {
-	route := forward(&routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_ConnectMatcher_{ConnectMatcher: &routev3.RouteMatch_ConnectMatcher{}}}, cluster)
+func tunnel(l *model.Listener, cluster string) *routev3.Route {
+	route := forward(l, &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_ConnectMatcher_{ConnectMatcher: &routev3.RouteMatch_ConnectMatcher{}}}, cluster)
 	route.GetRoute().RetryPolicy = nil
 	route.GetRoute().UpgradeConfigs = []*routev3.RouteAction_UpgradeConfig{{
 		UpgradeType:   http.MethodConnect,

@@ -13,15 +13,18 @@ import (
 // upstreamALPNKey is both the filter state that sets an upstream connection's ALPN, and its factory.
 const upstreamALPNKey = "envoy.network.application_protocols"
 
-// serveTCP has a chain for each protocol of tls.alpn, since only so can the upstream be told the client's choice.
+// serveTCP has a chain for each protocol of tls.alpn if the upstream has TLS, as only so can that be offered the
+// client's choice.
 func serveTCP(listener *listenerv3.Listener, l *model.Listener) {
+	if l.Config.Upstream.TLS == nil || len(l.Config.ALPN()) == 0 {
+		chooseByALPN(listener, tcpChain(l, l.Config.ALPN()...), nil)
+		return
+	}
 	var choices []alpnChain
 	for _, name := range l.Config.ALPN() {
 		choices = append(choices, alpnChain{name, tcpChain(l, name)})
 	}
-	if len(choices) > 0 {
-		listener.ListenerFilters = append(listener.ListenerFilters, tlsInspector())
-	}
+	listener.ListenerFilters = append(listener.ListenerFilters, tlsInspector())
 	chooseByALPN(listener, tcpChain(l), choices)
 }
 
@@ -32,15 +35,15 @@ func tcpChain(l *model.Listener, alpn ...string) *listenerv3.FilterChain {
 		proxy.UpstreamConnectMode = tcpproxyv3.UpstreamConnectMode_ON_DOWNSTREAM_TLS_HANDSHAKE
 		proxy.MaxEarlyDataBytes = wrapperspb.UInt32(0)
 	}
-	for _, name := range alpn {
-		state.OnNewConnection = append(state.OnNewConnection, sharedState(upstreamALPNKey, upstreamALPNKey, literal(name)))
+	if l.Config.Upstream.TLS != nil && len(alpn) > 0 {
+		state.OnNewConnection = append(state.OnNewConnection, sharedState(upstreamALPNKey, upstreamALPNKey, literal(alpn[0])))
 	}
 	if l.Gated() {
 		proxy.ClusterSpecifier = &tcpproxyv3.TcpProxy_Cluster{Cluster: gateName(l)}
 		state.OnDownstreamTlsHandshake = clientState()
 	}
-	if len(alpn) == 0 && !l.Gated() {
-		return chain(listenerTLS(l), networkFilter("tcp", proxy))
+	if len(state.GetOnNewConnection()) == 0 && !l.Gated() {
+		return chain(listenerTLS(l, alpn...), networkFilter("tcp", proxy))
 	}
 	return chain(listenerTLS(l, alpn...), networkFilter("client", state), networkFilter("tcp", proxy))
 }

@@ -1,6 +1,7 @@
 package blackbox
 
 import (
+	"bufio"
 	"crypto/tls"
 	"fmt"
 	"io"
@@ -29,7 +30,9 @@ func dialOffering(t *testing.T, target traffic.Target, want string, offer ...str
 
 func TestALPNGoesByTheListenersOrder(t *testing.T) {
 	t.Parallel()
-	p := harness.Start(t)
+	p := harness.New(t)
+	p.Args = []string{"--memory-limit", "1Gi"}
+	p.Start()
 	streams := p.OpenStreams(p.Target())
 	dialOffering(t, p.Target(), h2, h1, h2)
 
@@ -37,8 +40,12 @@ func TestALPNGoesByTheListenersOrder(t *testing.T) {
 	p.Apply()
 	dialOffering(t, p.Target(), h2, h2)
 	usedConnections(t, p.Target())
-	// Only the chain for HTTP/1 lingers, so this shows that the client has landed in it.
-	requireEarlyRefusal(t, p, dialOffering(t, p.Target(), h1, h2, h1))
+	// Under a memory limit, only the chain for HTTP/1 closes after large headers. So this shows that the client is in it.
+	conn := dialOffering(t, p.Target(), h1, h2, h1)
+	fmt.Fprint(conn, traffic.Head("GET /", "X: "+strings.Repeat("x", 40_000)))
+	if response, err := http.ReadResponse(bufio.NewReader(conn), nil); err != nil || response.StatusCode != http.StatusOK || !response.Close {
+		t.Errorf("got %+v (error: %v)", response, err)
+	}
 
 	p.Listener().TLS.ALPN = []string{h1}
 	p.Apply()

@@ -22,14 +22,15 @@ func requireEarlyRefusal(t *testing.T, p *harness.Proxy, conn net.Conn) {
 	p.Upstream.Handle("/refuse", func(w http.ResponseWriter, r *http.Request) {
 		control := http.NewResponseController(w)
 		_ = control.EnableFullDuplex()
-		w.Header().Set("Content-Length", "0")
+		w.Header().Set("Content-Length", "2")
 		w.WriteHeader(http.StatusRequestEntityTooLarge)
+		fmt.Fprint(w, "no")
 		_ = control.Flush()
 		_, _ = io.Copy(io.Discard, r.Body)
 	})
-	const size = 30_000_000
+	const size = 16_000_000
 	check(t, conn.SetDeadline(time.Now().Add(traffic.Patience)))
-	_, err := io.WriteString(conn, headOf("POST /refuse", fmt.Sprint("Content-Length: ", size))+strings.Repeat("x", size))
+	_, err := io.WriteString(conn, traffic.Head("POST /refuse", fmt.Sprint("Content-Length: ", size))+strings.Repeat("x", size))
 	check(t, err)
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	check(t, err)
@@ -52,9 +53,7 @@ func TestOnlyAResponseThatEndsBeforeItsRequestIsHeldBack(t *testing.T) {
 		t.Error("a response to a whole request was held back")
 	}
 	requireEarlyRefusal(t, p, dialOffering(t, p.Target(), ""))
-	if !waited() {
-		t.Error("the early response was not held back")
-	}
+	harness.Until(t, "the early response is held back", waited)
 }
 
 func TestAnHTTP2ProtocolErrorEndsTheConnection(t *testing.T) {

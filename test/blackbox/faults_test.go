@@ -48,20 +48,13 @@ func waitHungUp(t *testing.T, conn net.Conn) {
 // memory returns the anonymous memory of a process, in MiB.
 func memory(t *testing.T, pid int) int {
 	t.Helper()
-	mib, err := anonymousMiB(pid)
-	check(t, err)
-	return mib
-}
-
-func anonymousMiB(pid int) (int, error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if err != nil {
-		return 0, err
-	}
+	check(t, err)
 	_, rest, _ := strings.Cut(string(status), "RssAnon:")
 	var kib int
 	_, err = fmt.Sscan(rest, &kib)
-	return kib >> 10, err
+	check(t, err)
+	return kib >> 10
 }
 
 func TestEnvoyKilledInMidRotationComesBackWithTheNewCertificate(t *testing.T) {

@@ -113,7 +113,7 @@ func TestFilesAreTakenAsPeopleSaveThem(t *testing.T) {
 		}
 		for name, target := range targets {
 			p.Eventually(func() error { return harness.Serves(target, want[name]) })
-			if err := answers(target); err != nil {
+			if err := target.Answers(); err != nil {
 				t.Errorf("%s: %v", name, err)
 			}
 		}

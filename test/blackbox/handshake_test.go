@@ -131,7 +131,7 @@ func TestCipherSuitesCanAdmitAnOldHealthCheck(t *testing.T) {
 	requireText(t, p.WaitLog(handshakeFailed, "reason", "no_shared_cipher")["detail"], "cipherSuites")
 	p.Listener().TLS.CipherSuites = []string{"TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "TLS_RSA_WITH_AES_128_GCM_SHA256"}
 	p.Apply()
-	check(t, answers(balancer))
+	check(t, balancer.Answers())
 }
 
 func rsaKeyExchange(c *x509.Certificate) { c.KeyUsage |= x509.KeyUsageKeyEncipherment }

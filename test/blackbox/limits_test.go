@@ -152,3 +152,20 @@ func TestTwoThousandStreamsRunAtOnce(t *testing.T) {
 		check(t, group.Wait())
 	}
 }
+
+func TestMemoryLimitSetsTheDefaultMaxConnections(t *testing.T) {
+	t.Parallel()
+	p := harness.New(t)
+	p.AddListener("own", p.Secret).MaxConnections = 7
+	for size, want := range map[string]int{"256Mi": 896, "256MiB": 896, "1G": 3686, "64Gi": 20000, "0": 20000} {
+		p.Args = []string{"--memory-limit", size}
+		p.Start()
+		if l := p.Status().Listeners; l[0].MaxConnections != want || l[1].MaxConnections != 7 {
+			t.Errorf("%s gives %d and %d connections, want %d and 7", size, l[0].MaxConnections, l[1].MaxConnections, want)
+		}
+		p.Stop()
+	}
+	for _, size := range []string{"256", "256m", "-1Gi", "63Mi", "9Ei", "lots", ""} {
+		requireExit(t, p.Command("run", "--config", p.ConfigFile(), "--memory-limit", size), 2, "--memory-limit", "write a size")
+	}
+}

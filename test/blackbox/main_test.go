@@ -55,15 +55,6 @@ func call(t *testing.T, target traffic.Target, status int) *traffic.Reply {
 	return get(t, conn, status)
 }
 
-// answers returns an error unless a request on a new connection gets 200.
-func answers(target traffic.Target) error {
-	reply, err := target.Get(traffic.HTTP1, "/")
-	if err == nil && reply.StatusCode != http.StatusOK {
-		err = fmt.Errorf("got %s %q", reply.Status, reply.Content)
-	}
-	return err
-}
-
 // rejects returns an error unless a new connection is accepted, and then ended with no response.
 func rejects(target traffic.Target) error {
 	reply, err := target.Get(traffic.HTTP1, "/")

@@ -61,7 +61,7 @@ func TestRandomChangesKeepThePromises(t *testing.T) {
 				for _, guest := range w.revoked {
 					check(t, turnsAway(w.As(guest))) // Promise 4
 				}
-				if err := answers(w.As(w.guests.Issue("guest"))); (err == nil) != w.guestCA {
+				if err := w.As(w.guests.Issue("guest")).Answers(); (err == nil) != w.guestCA {
 					t.Fatalf("the guests' CA is trusted: %v, but a guest got: %v", w.guestCA, err) // Promise 4
 				}
 				check(t, load.Counts().Err()) // Promise 1

@@ -229,7 +229,7 @@ func TestProxyProtocolHeaderIsOptional(t *testing.T) {
 			_, err := io.WriteString(conn, header)
 			return err
 		}
-		if err := answers(target); err != nil {
+		if err := target.Answers(); err != nil {
 			t.Errorf("with the header %q: %v", header, err)
 		}
 	}
@@ -245,16 +245,16 @@ func TestMinVersionAndCipherSuitesAreEnforced(t *testing.T) {
 	}
 	const aes, chacha = tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, tls.TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256
 	check(t, rejects(offering(tls.VersionTLS11)))
-	check(t, answers(offering(tls.VersionTLS12, aes)))
-	check(t, answers(offering(tls.VersionTLS13)))
+	check(t, offering(tls.VersionTLS12, aes).Answers())
+	check(t, offering(tls.VersionTLS13).Answers())
 
 	p.Listener().TLS.CipherSuites = []string{tls.CipherSuiteName(chacha), "TLS_AES_128_GCM_SHA256"}
 	p.Apply()
 	check(t, rejects(offering(tls.VersionTLS12, aes)))
-	check(t, answers(offering(tls.VersionTLS12, chacha)))
+	check(t, offering(tls.VersionTLS12, chacha).Answers())
 
 	p.Listener().TLS.CipherSuites, p.Listener().TLS.MinVersion = nil, "VersionTLS13"
 	p.Apply()
 	check(t, rejects(offering(tls.VersionTLS12)))
-	check(t, answers(offering(tls.VersionTLS13)))
+	check(t, offering(tls.VersionTLS13).Answers())
 }

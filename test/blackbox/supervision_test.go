@@ -77,7 +77,7 @@ func TestEnvoyNeverOutlivesCertshift(t *testing.T) {
 	p := harness.Start(t)
 	p.OpenStreams(p.Target())
 	p.Kill()
-	if err := answers(p.Target()); !notListening(err) {
+	if err := p.Target().Answers(); !notListening(err) {
 		t.Errorf("the port is still open: %v", err)
 	}
 
@@ -224,7 +224,7 @@ func TestTakenPortsAreNamedAndTriedAgain(t *testing.T) {
 
 	p.Launch()
 	waitText(t, p, admin.Addr().String())
-	p.Eventually(func() error { return answers(other) })
+	p.Eventually(func() error { return other.Answers() })
 	admin.Close()
 	waitUnready(t, p, p.Target().Address)
 	requireLive(t, p)

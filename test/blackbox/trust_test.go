@@ -130,14 +130,14 @@ func TestCAsComeAndGoWithoutDisturbingOtherCallers(t *testing.T) {
 	first, second, bystander := p.As(one.Issue("first")), p.As(two.Issue("second")), p.As(steady.Issue("bystander"))
 	streams, load := p.OpenStreams(bystander), harness.StartLoad(t, bystander)
 	for range 3 {
-		check(t, answers(first))
+		check(t, first.Answers())
 		check(t, rejects(second))
 		changeTrust(p, "callers.crt", one.PEM(), two.PEM())
-		check(t, answers(first))
-		check(t, answers(second))
+		check(t, first.Answers())
+		check(t, second.Answers())
 		changeTrust(p, "callers.crt", two.PEM())
 		check(t, rejects(first))
-		check(t, answers(second))
+		check(t, second.Answers())
 		changeTrust(p, "callers.crt", one.PEM())
 	}
 	load.Finish()
@@ -168,8 +168,8 @@ func TestDamagedBundleKeepsItsLastGoodContent(t *testing.T) {
 			damage(name, content)
 		}
 		faults(2)
-		check(t, answers(p.As(one.Issue("caller"))))
-		check(t, answers(p.As(two.Issue("caller"))))
+		check(t, p.As(one.Issue("caller")).Answers())
+		check(t, p.As(two.Issue("caller")).Answers())
 		check(t, turnsAway(p.As(revoked)))
 		check(t, p.Ready())
 		for name, content := range good {
@@ -196,7 +196,7 @@ func TestBundleMissingAtStartAdmitsNobody(t *testing.T) {
 	check(t, portClosed(p, caller))
 	p.File("callers.crl", ca.CRL(tomorrow()))
 	p.WaitReady()
-	check(t, answers(caller))
+	check(t, caller.Answers())
 }
 
 func TestCRLPastItsDateIsStillEnforced(t *testing.T) {
@@ -210,7 +210,7 @@ func TestCRLPastItsDateIsStillEnforced(t *testing.T) {
 			p.Listener().TLS.ClientAuth.CRL = bundles(p.File("callers.crl", ca.CRL(time.Now().Add(-time.Hour), revoked)))
 			p.Start()
 			check(t, turnsAway(p.As(revoked)))
-			check(t, answers(p.As(ca.Issue("caller"))))
+			check(t, p.As(ca.Issue("caller")).Answers())
 			if !slices.ContainsFunc(p.Status().Listeners[0].Bundles, func(b report.Bundle) bool { return b.Role == report.CRL && len(b.Warnings) > 0 }) {
 				t.Error("the status has no warning about the CRL")
 			}
@@ -311,5 +311,5 @@ func TestRequestIsRefusedIfTheCheckItselfFails(t *testing.T) {
 	}
 	check(t, streams.Check())
 	thaw()
-	p.Eventually(func() error { return answers(caller) })
+	p.Eventually(func() error { return caller.Answers() })
 }

@@ -1,3 +1,5 @@
+//go:build load
+
 // Package differential keeps the promise that what works directly works through certshift. Each scenario runs against
 // a stock server directly, and then through every kind of listener, with and without rotations. The outcomes must
 // match, but for the differences in docs/exceptions.md, each of which is pinned here.
@@ -76,10 +78,8 @@ func TestOutcomesMatchTheDirectOnes(t *testing.T) {
 	direct := sync.OnceValue(func() []string {
 		return runAll(t.Context(), all, call{servers: servers, http: servers.direct(servers.https), grpc: servers.direct(servers.grpcs)}, nil)
 	})
-	// The routes mostly wait, so they run side by side whatever -parallel is.
-	var running sync.WaitGroup
-	defer running.Wait()
-	running.Go(func() {
+	t.Run("directly", func(t *testing.T) {
+		t.Parallel()
 		for i, outcome := range direct() {
 			if outcome != all[i].want {
 				t.Errorf("%s, directly: got %q, want %q", all[i].name, outcome, all[i].want)
@@ -87,15 +87,14 @@ func TestOutcomesMatchTheDirectOnes(t *testing.T) {
 		}
 	})
 	for _, r := range routes() {
-		running.Go(func() {
-			t.Run(r.name, func(t *testing.T) {
-				template, rotate := r.start(t, servers)
-				for _, rotate := range []func(){nil, rotate} {
-					for i, got := range runAll(t.Context(), all, template, rotate) {
-						compare(t, all[i], r, rotate != nil, got, direct()[i])
-					}
+		t.Run(r.name, func(t *testing.T) {
+			t.Parallel()
+			template, rotate := r.start(t, servers)
+			for _, rotate := range []func(){nil, rotate} {
+				for i, got := range runAll(t.Context(), all, template, rotate) {
+					compare(t, all[i], r, rotate != nil, got, direct()[i])
 				}
-			})
+			}
 		})
 	}
 }
@@ -115,8 +114,8 @@ func compare(t *testing.T, s scenario, r route, rotating bool, got, direct strin
 func runAll(ctx context.Context, all []scenario, template call, rotate func()) []string {
 	ctx, cancel := context.WithTimeout(ctx, 3*traffic.Patience)
 	defer cancel()
-	asked, outcomes := make(chan chan struct{}, len(all)), make([]string, len(all))
-	template.ctx, template.rotate = ctx, func() {
+	asked, outcomes := make(chan chan struct{}, 2*len(all)), make([]string, len(all))
+	template.rotate = func() {
 		if done := make(chan struct{}); rotate != nil {
 			asked <- done
 			await(ctx, done)
@@ -132,21 +131,26 @@ func runAll(ctx context.Context, all []scenario, template call, rotate func()) [
 			outcomes[i] = s.run(&c)
 		})
 	}
+	finished := make(chan struct{})
 	go func() {
 		running.Wait()
-		close(asked)
+		close(finished)
 	}()
-	for first := range asked {
-		waiting := []chan struct{}{first}
-		for range len(asked) {
-			waiting = append(waiting, <-asked)
-		}
-		rotate()
-		for _, done := range waiting {
-			close(done)
+	for {
+		select {
+		case <-finished:
+			return outcomes
+		case first := <-asked:
+			waiting := []chan struct{}{first}
+			for range len(asked) {
+				waiting = append(waiting, <-asked)
+			}
+			rotate()
+			for _, done := range waiting {
+				close(done)
+			}
 		}
 	}
-	return outcomes
 }
 
 // await returns the zero value if the scenario ends first.

@@ -1,3 +1,5 @@
+//go:build load
+
 package differential
 
 import (
@@ -61,6 +63,12 @@ func (r route) start(t *testing.T, s *servers) (call, func()) {
 		p.Listener().Upstream.Protocol = config.HTTP1
 	}
 	p.Start()
+	// A script that fails lets its request go on, and shows only here.
+	t.Cleanup(func() {
+		if complaints := p.Logs("Envoy says"); len(complaints) > 0 {
+			t.Errorf("Envoy complained %d times, first: %s", len(complaints), complaints[0]["text"])
+		}
+	})
 	return c, func() {
 		next := p.CA.Issue("proxy")
 		p.Secret.WritePair(next)

@@ -1,3 +1,5 @@
+//go:build load
+
 package differential
 
 import (
@@ -17,7 +19,7 @@ import (
 func wireScenarios() []scenario {
 	toHTTP1 := func(r route, _ bool) bool { return parsesHTTP(r, false) && (r.plainServer || r.http1) }
 	return []scenario{
-		writeAllFirst(100_000, 0), writeAllFirst(largest, 0),
+		writeAllFirst(100_000, 0), writeAllFirst(largest, 0), writeChunksFirst(),
 		// A response from HTTP/2 ends with its last bytes, so those are held back, and not for long.
 		writeAllFirst(1_000_000, stall).except("An early response", func(r route, _ bool) bool { return parsesHTTP(r, false) && !toHTTP1(r, false) }, "the write failed"),
 		pipelining(), latePipelining(), halfCloseAfterRequest(), bodyUntilClose(),
@@ -100,6 +102,27 @@ func writeAllFirst(size int, pause time.Duration) scenario {
 		await(c.ctx, answered)
 		time.Sleep(pause)
 		if _, err := w.Write(payload(size)); err != nil {
+			return "the write failed"
+		}
+		return w.response(text)
+	})
+}
+
+// writeChunksFirst has no length in its request or its response.
+func writeChunksFirst() scenario {
+	const size = 200_000 // net/http reads 256 KiB of a body that its handler has left.
+	return onWire("early 413 to a client that writes chunks first", "413 too large", func(c *call, w wire) string {
+		answered := make(chan struct{})
+		w.send("POST "+c.serve(func(w http.ResponseWriter, r *http.Request) {
+			defer close(answered)
+			control := http.NewResponseController(w)
+			_ = control.EnableFullDuplex()
+			w.WriteHeader(http.StatusRequestEntityTooLarge)
+			fmt.Fprint(w, "too large")
+			_ = control.Flush()
+		})+" HTTP/1.1\r\nTransfer-Encoding: chunked", "")
+		await(c.ctx, answered)
+		if _, err := fmt.Fprintf(w, "%x\r\n%s\r\n0\r\n\r\n", size, payload(size)); err != nil {
 			return "the write failed"
 		}
 		return w.response(text)

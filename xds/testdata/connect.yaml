@@ -74,13 +74,14 @@ filter_chains:
           default_source_code:
             inline_string: |-
               local function note(h, bytes) h:streamInfo():dynamicMetadata():set("certshift", "to_come", bytes) end
+              local function declared(h) return tonumber(h:headers():get("content-length") or "") end
               local function to_come(h)
                 local noted = h:streamInfo():dynamicMetadata():get("certshift")
                 return noted and noted.to_come
               end
 
               function envoy_on_request(h)
-                local length, received = tonumber(h:headers():get("content-length")), 0
+                local length, received = declared(h), 0
                 local unknown = 4e6
                 if not h:headers():get("expect") then note(h, length or unknown) end
                 for chunk in h:bodyChunks() do
@@ -92,7 +93,7 @@ filter_chains:
 
               function envoy_on_response(h)
                 if not to_come(h) then return end
-                local length, passed, held = tonumber(h:headers():get("content-length")), 0, 0
+                local length, passed, held = declared(h), 0, 0
                 for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
                 local bytes = to_come(h)
                 if not bytes then return end
@@ -271,13 +272,14 @@ filter_chains:
           default_source_code:
             inline_string: |-
               local function note(h, bytes) h:streamInfo():dynamicMetadata():set("certshift", "to_come", bytes) end
+              local function declared(h) return tonumber(h:headers():get("content-length") or "") end
               local function to_come(h)
                 local noted = h:streamInfo():dynamicMetadata():get("certshift")
                 return noted and noted.to_come
               end
 
               function envoy_on_request(h)
-                local length, received = tonumber(h:headers():get("content-length")), 0
+                local length, received = declared(h), 0
                 local unknown = 4e6
                 if not h:headers():get("expect") then note(h, length or unknown) end
                 for chunk in h:bodyChunks() do
@@ -289,7 +291,7 @@ filter_chains:
 
               function envoy_on_response(h)
                 if not to_come(h) then return end
-                local length, passed, held = tonumber(h:headers():get("content-length")), 0, 0
+                local length, passed, held = declared(h), 0, 0
                 for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
                 local bytes = to_come(h)
                 if not bytes then return end
@@ -613,7 +615,6 @@ virtual_hosts:
     route:
       cluster: l1.r1.upgrade.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -635,7 +636,6 @@ virtual_hosts:
     route:
       cluster: l1.r1.grpc.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -663,7 +663,6 @@ virtual_hosts:
     route:
       cluster: l1.r1.upload.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -689,7 +688,6 @@ virtual_hosts:
     route:
       cluster: l1.r1.upload.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -715,7 +713,6 @@ virtual_hosts:
     route:
       cluster: l1.r1.upload.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -732,7 +729,6 @@ virtual_hosts:
     route:
       cluster: l1.r1.auto.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -744,7 +740,6 @@ virtual_hosts:
       prefix: /
     route:
       cluster: l1.r1.upgrade.anonymous
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -758,7 +753,6 @@ virtual_hosts:
       prefix: /
     route:
       cluster: l1.r1.grpc.anonymous
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -778,7 +772,6 @@ virtual_hosts:
       prefix: /
     route:
       cluster: l1.r1.upload.anonymous
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -796,7 +789,6 @@ virtual_hosts:
       prefix: /
     route:
       cluster: l1.r1.upload.anonymous
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -814,7 +806,6 @@ virtual_hosts:
       prefix: /
     route:
       cluster: l1.r1.upload.anonymous
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -823,7 +814,6 @@ virtual_hosts:
       prefix: /
     route:
       cluster: l1.r1.auto.anonymous
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -852,7 +842,6 @@ virtual_hosts:
       connect_matcher: {}
     route:
       cluster: l1.r1.tunnel
-      idle_timeout: 0s
       timeout: 0s
       upgrade_configs:
       - connect_config: {}
@@ -867,7 +856,6 @@ virtual_hosts:
       connect_matcher: {}
     route:
       cluster: l1.inner
-      idle_timeout: 0s
       timeout: 0s
       upgrade_configs:
       - connect_config: {}

@@ -150,13 +150,14 @@ filter_chains:
           default_source_code:
             inline_string: |-
               local function note(h, bytes) h:streamInfo():dynamicMetadata():set("certshift", "to_come", bytes) end
+              local function declared(h) return tonumber(h:headers():get("content-length") or "") end
               local function to_come(h)
                 local noted = h:streamInfo():dynamicMetadata():get("certshift")
                 return noted and noted.to_come
               end
 
               function envoy_on_request(h)
-                local length, received = tonumber(h:headers():get("content-length")), 0
+                local length, received = declared(h), 0
                 local unknown = 4e6
                 if not h:headers():get("expect") then note(h, length or unknown) end
                 for chunk in h:bodyChunks() do
@@ -168,7 +169,7 @@ filter_chains:
 
               function envoy_on_response(h)
                 if not to_come(h) then return end
-                local length, passed, held = tonumber(h:headers():get("content-length")), 0, 0
+                local length, passed, held = declared(h), 0, 0
                 for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
                 local bytes = to_come(h)
                 if not bytes then return end
@@ -392,13 +393,14 @@ filter_chains:
           default_source_code:
             inline_string: |-
               local function note(h, bytes) h:streamInfo():dynamicMetadata():set("certshift", "to_come", bytes) end
+              local function declared(h) return tonumber(h:headers():get("content-length") or "") end
               local function to_come(h)
                 local noted = h:streamInfo():dynamicMetadata():get("certshift")
                 return noted and noted.to_come
               end
 
               function envoy_on_request(h)
-                local length, received = tonumber(h:headers():get("content-length")), 0
+                local length, received = declared(h), 0
                 local unknown = 4e6
                 if not h:headers():get("expect") then note(h, length or unknown) end
                 for chunk in h:bodyChunks() do
@@ -410,7 +412,7 @@ filter_chains:
 
               function envoy_on_response(h)
                 if not to_come(h) then return end
-                local length, passed, held = tonumber(h:headers():get("content-length")), 0, 0
+                local length, passed, held = declared(h), 0, 0
                 for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
                 local bytes = to_come(h)
                 if not bytes then return end
@@ -624,7 +626,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upgrade
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -646,7 +647,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.grpc
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -674,7 +674,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -700,7 +699,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -726,7 +724,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -743,7 +740,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.auto
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -767,7 +763,6 @@ virtual_hosts:
     name: l1.callers/request
     route:
       cluster_header: x-certshift-cluster
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -796,7 +791,6 @@ virtual_hosts:
     name: l1.callers/upgrade
     route:
       cluster_header: x-certshift-cluster
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -825,7 +819,6 @@ virtual_hosts:
     name: l1.callers/grpc
     route:
       cluster_header: x-certshift-cluster
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -860,7 +853,6 @@ virtual_hosts:
     name: l1.callers/upload
     route:
       cluster_header: x-certshift-cluster
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -892,7 +884,6 @@ virtual_hosts:
     name: l1.callers/upload
     route:
       cluster_header: x-certshift-cluster
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -924,7 +915,6 @@ virtual_hosts:
     name: l1.callers/upload
     route:
       cluster_header: x-certshift-cluster
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -948,7 +938,6 @@ virtual_hosts:
     name: l1.callers/request
     route:
       cluster_header: x-certshift-cluster
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -974,7 +963,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upgrade
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -996,7 +984,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.grpc
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1024,7 +1011,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1049,7 +1035,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1074,7 +1059,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.upload
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1091,7 +1075,6 @@ virtual_hosts:
     - x-forwarded-client-cert
     route:
       cluster: l1.r1.auto
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1115,7 +1098,6 @@ virtual_hosts:
     name: l1.callers/request
     route:
       cluster_header: x-certshift-cluster
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1143,7 +1125,6 @@ virtual_hosts:
     name: l1.callers/upgrade
     route:
       cluster_header: x-certshift-cluster
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1171,7 +1152,6 @@ virtual_hosts:
     name: l1.callers/grpc
     route:
       cluster_header: x-certshift-cluster
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1205,7 +1185,6 @@ virtual_hosts:
     name: l1.callers/upload
     route:
       cluster_header: x-certshift-cluster
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1236,7 +1215,6 @@ virtual_hosts:
     name: l1.callers/upload
     route:
       cluster_header: x-certshift-cluster
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1267,7 +1245,6 @@ virtual_hosts:
     name: l1.callers/upload
     route:
       cluster_header: x-certshift-cluster
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream
@@ -1290,7 +1267,6 @@ virtual_hosts:
     name: l1.callers/request
     route:
       cluster_header: x-certshift-cluster
-      idle_timeout: 0s
       retry_policy:
         num_retries: 2
         retry_on: reset-before-request,refused-stream

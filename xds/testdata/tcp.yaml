@@ -333,6 +333,32 @@ load_assignment:
             path: /run/database.sock
 name: l1.r1.tcp
 per_connection_buffer_limit_bytes: 131072
+transport_socket:
+  name: tls
+  typed_config:
+    '@type': type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+    common_tls_context:
+      tls_params:
+        ecdh_curves:
+        - X25519MLKEM768
+        - X25519
+        - P-256
+        - P-384
+        - P-521
+        signature_algorithms:
+        - ecdsa_secp256r1_sha256
+        - ecdsa_secp384r1_sha384
+        - ecdsa_secp521r1_sha512
+        - ed25519
+        - rsa_pss_rsae_sha256
+        - rsa_pss_rsae_sha384
+        - rsa_pss_rsae_sha512
+        - rsa_pkcs1_sha256
+        - rsa_pkcs1_sha384
+        - rsa_pkcs1_sha512
+        tls_maximum_protocol_version: TLSv1_3
+        tls_minimum_protocol_version: TLSv1_2
+    max_session_keys: 0
 --- # Secret
 name: l1.callers.92b5c1897317ed0d
 validation_context:

@@ -155,13 +155,14 @@ filter_chains:
           default_source_code:
             inline_string: |-
               local function note(h, bytes) h:streamInfo():dynamicMetadata():set("certshift", "to_come", bytes) end
+              local function declared(h) return tonumber(h:headers():get("content-length") or "") end
               local function to_come(h)
                 local noted = h:streamInfo():dynamicMetadata():get("certshift")
                 return noted and noted.to_come
               end
 
               function envoy_on_request(h)
-                local length, received = tonumber(h:headers():get("content-length")), 0
+                local length, received = declared(h), 0
                 local unknown = 4e6
                 if not h:headers():get("expect") then note(h, length or unknown) end
                 for chunk in h:bodyChunks() do
@@ -173,7 +174,7 @@ filter_chains:
 
               function envoy_on_response(h)
                 if not to_come(h) then return end
-                local length, passed, held = tonumber(h:headers():get("content-length")), 0, 0
+                local length, passed, held = declared(h), 0, 0
                 for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
                 local bytes = to_come(h)
                 if not bytes then return end
@@ -411,13 +412,14 @@ filter_chains:
           default_source_code:
             inline_string: |-
               local function note(h, bytes) h:streamInfo():dynamicMetadata():set("certshift", "to_come", bytes) end
+              local function declared(h) return tonumber(h:headers():get("content-length") or "") end
               local function to_come(h)
                 local noted = h:streamInfo():dynamicMetadata():get("certshift")
                 return noted and noted.to_come
               end
 
               function envoy_on_request(h)
-                local length, received = tonumber(h:headers():get("content-length")), 0
+                local length, received = declared(h), 0
                 local unknown = 4e6
                 if not h:headers():get("expect") then note(h, length or unknown) end
                 for chunk in h:bodyChunks() do
@@ -429,7 +431,7 @@ filter_chains:
 
               function envoy_on_response(h)
                 if not to_come(h) then return end
-                local length, passed, held = tonumber(h:headers():get("content-length")), 0, 0
+                local length, passed, held = declared(h), 0, 0
                 for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
                 local bytes = to_come(h)
                 if not bytes then return end

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strings"
 	"sync/atomic"
 )
 
@@ -67,4 +68,9 @@ func (b *http1Body) Close() error {
 		return nil
 	}
 	return b.conn.Close()
+}
+
+// Head returns the head of an HTTP/1.1 request, from its method and path and any more headers.
+func Head(line string, headers ...string) string {
+	return strings.Join(append([]string{line + " HTTP/1.1", "Host: localhost"}, headers...), "\r\n") + "\r\n\r\n"
 }

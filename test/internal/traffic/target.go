@@ -152,6 +152,15 @@ func (t Target) Get(p Protocol, path string) (*Reply, error) {
 	return conn.Get(path)
 }
 
+// Answers returns an error unless a request on a new connection gets 200.
+func (t Target) Answers() error {
+	reply, err := t.Get(HTTP1, "/")
+	if err == nil && reply.StatusCode != http.StatusOK {
+		err = fmt.Errorf("got %s %q", reply.Status, reply.Content)
+	}
+	return err
+}
+
 // Conn is one HTTP connection. Unlike a pool it never dials again or repeats a request, so it hides nothing.
 type Conn struct {
 	http.RoundTripper

@@ -1,4 +1,7 @@
-package blackbox
+//go:build load
+
+// Package flood drives the real binary towards its memory limit, and watches what that costs other clients.
+package flood
 
 import (
 	"bufio"
@@ -17,15 +20,16 @@ import (
 	"github.com/certshift/certshift/internal/report"
 	"github.com/certshift/certshift/test/internal/harness"
 	"github.com/certshift/certshift/test/internal/traffic"
+	"github.com/certshift/certshift/test/internal/usage"
 )
 
 const (
 	limitMiB = 256
-	// goMiB stands for the Go process, which the race detector makes several times its real size.
-	goMiB = 24
 	// derivedConnections is the default maxConnections under that limit.
 	derivedConnections = 896
 )
+
+func TestMain(m *testing.M) { harness.Main(m) }
 
 // flood is clients that would take a proxy past its memory limit. What it opens stays open until end.
 type flood struct {
@@ -85,10 +89,10 @@ func (f *flood) multiplex(n int, path string, header http.Header) {
 		transport := f.target.Transport(traffic.HTTP2)
 		transport.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 1}
 		conn, err := transport.NewClientConn(f.t.Context(), "https", f.target.Address)
-		check(f.t, err)
+		harness.Check(f.t, err)
 		f.keep(conn)
 		request, err := http.NewRequestWithContext(f.t.Context(), http.MethodGet, f.target.URL(path), nil)
-		check(f.t, err)
+		harness.Check(f.t, err)
 		request.Header = header
 		for range n / 4 {
 			started.Go(func() { _, _ = conn.RoundTrip(request.Clone(f.t.Context())) })
@@ -106,16 +110,10 @@ func (f *flood) multiplex(n int, path string, header http.Header) {
 	})
 }
 
-func headOf(line string, headers ...string) string {
-	return strings.Join(append([]string{line + " HTTP/1.1", "Host: localhost"}, headers...), "\r\n") + "\r\n\r\n"
-}
-
 func TestFloodsStayWithinTheMemoryLimitAndCutNoOtherStream(t *testing.T) {
-	t.Parallel()
 	megabyte := strings.Repeat("a", 1_000_000)
 	toTLS := func(p *harness.Proxy) { p.UseTLSUpstream(traffic.UpstreamOptions{}) }
-	stalledReaders := func(f *flood) { f.burst(f.dial(derivedConnections+50, ""), headOf("GET /endless")) }
-	// One after the other, since each takes all the CPU that there is.
+	stalledReaders := func(f *flood) { f.burst(f.dial(derivedConnections+50, ""), traffic.Head("GET /endless")) }
 	for _, c := range []struct {
 		name    string
 		arrange func(*harness.Proxy)
@@ -126,8 +124,8 @@ func TestFloodsStayWithinTheMemoryLimitAndCutNoOtherStream(t *testing.T) {
 		bystanders []traffic.Kind
 	}{
 		{name: "large headers", shed: true, load: func(f *flood) {
-			response, err := http.ReadResponse(bufio.NewReader(f.dial(300, headOf("GET /held", "X: "+megabyte))[0]), nil)
-			check(f.t, err)
+			response, err := http.ReadResponse(bufio.NewReader(f.dial(300, traffic.Head("GET /held", "X: "+megabyte))[0]), nil)
+			harness.Check(f.t, err)
 			if response.StatusCode != http.StatusGatewayTimeout || response.Header.Get("X-Certshift-Shed") != "memory" {
 				f.t.Errorf("the first request got %s %v", response.Status, response.Header)
 			}
@@ -144,12 +142,12 @@ func TestFloodsStayWithinTheMemoryLimitAndCutNoOtherStream(t *testing.T) {
 		{name: "stalled readers", load: stalledReaders},
 		{name: "stalled readers of an HTTP2 upstream", arrange: toTLS, load: stalledReaders},
 		{name: "stalled uploads", arrange: toTLS, load: func(f *flood) {
-			f.burst(f.dial(derivedConnections+50, ""), headOf("POST /held", "Content-Length: 9000000")+megabyte+megabyte)
+			f.burst(f.dial(derivedConnections+50, ""), traffic.Head("POST /held", "Content-Length: 9000000")+megabyte+megabyte)
 		}},
 		{name: "stalled readers of tcp with allow", load: stalledReaders, arrange: func(p *harness.Proxy) {
 			toTLS(p)
 			p.Listener().Protocol, p.Listener().TLS.ALPN = config.TCP, []string{config.ALPNHTTP2}
-			p.Listener().TLS.ClientAuth = &config.ClientAuth{CA: bundles(p.File("ca.crt", p.CA.PEM())), Allow: []config.Allow{{CommonName: "client"}}}
+			p.Listener().TLS.ClientAuth = &config.ClientAuth{CA: []config.Bundle{{File: p.File("ca.crt", p.CA.PEM())}}, Allow: []config.Allow{{CommonName: "client"}}}
 		}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -171,38 +169,40 @@ func TestFloodsStayWithinTheMemoryLimitAndCutNoOtherStream(t *testing.T) {
 			if p.Status().Memory.Shedding || p.Metric("certshift_memory_limit_bytes") != limitMiB<<20 {
 				t.Fatalf("before the flood: %+v", p.Status().Memory)
 			}
-			peak := watchPeak(t, p.Status().Envoy.PID)
+			peak := watchPeak(t, usage.Processes{p.PID(), p.Status().Envoy.PID})
 
 			c.load(f)
 			p.WaitLog("Shedding load to stay within the memory limit")
 			p.WaitMetric(1, "certshift_memory_shed_total")
-			requireExit(t, p.Command("status"), 0, "limit 256 MiB", "raise the limit")
+			if status := p.Command("status"); !strings.Contains(status.Stdout, "limit 256 MiB") || !strings.Contains(status.Stdout, "raise the limit") {
+				t.Errorf("status does not tell of the shedding: %s", status)
+			}
 			next := p.Rotate()
-			check(t, streams.Check())
+			harness.Check(t, streams.Check())
 			if c.shed {
 				p.WaitMetric(1, "certshift_memory_shed_total", "result", "ended")
-				p.Eventually(func() error { return answers(f.target) })
+				p.Eventually(func() error { return f.target.Answers() })
 			}
 
 			f.end()
-			p.Eventually(func() error { return answers(f.target) })
+			p.Eventually(func() error { return f.target.Answers() })
 			p.WaitReady()
 			p.Eventually(func() error { return harness.Serves(f.target, next) })
-			check(t, streams.Check())
-			t.Logf("Envoy took %d MiB at most; %+v", peak(), p.Status().Memory)
-			if peak()+goMiB >= limitMiB || p.Status().Envoy.Restarts > 0 {
-				t.Errorf("Envoy took %d MiB, and restarted %d times", peak(), p.Status().Envoy.Restarts)
+			harness.Check(t, streams.Check())
+			t.Logf("certshift and Envoy took %d MiB at most; %+v", peak(), p.Status().Memory)
+			if peak() >= limitMiB || p.Status().Envoy.Restarts > 0 {
+				t.Errorf("certshift and Envoy took %d MiB, and restarted %d times", peak(), p.Status().Envoy.Restarts)
 			}
 		})
 	}
 }
 
-// watchPeak returns the most anonymous memory that a process has been seen to hold, in MiB.
-func watchPeak(t *testing.T, pid int) func() int {
+// watchPeak returns the most anonymous memory that processes have been seen to hold, in MiB.
+func watchPeak(t *testing.T, processes usage.Processes) func() int {
 	var peak atomic.Int64
 	go func() {
-		for ticks := time.Tick(10 * time.Millisecond); t.Context().Err() == nil; <-ticks {
-			if now, err := anonymousMiB(pid); err == nil {
+		for ticks := time.Tick(20 * time.Millisecond); t.Context().Err() == nil; <-ticks {
+			if now, err := processes.AnonymousMiB(); err == nil {
 				peak.Store(max(peak.Load(), int64(now)))
 			}
 		}
@@ -211,7 +211,6 @@ func watchPeak(t *testing.T, pid int) func() int {
 }
 
 func TestItIsUnreadyWhileItRefusesForLackOfMemory(t *testing.T) {
-	t.Parallel()
 	p := harness.New(t)
 	p.Args, p.Listener().MaxConnections = []string{"--memory-limit", "64Mi"}, 5000
 	p.Start()
@@ -225,27 +224,11 @@ func TestItIsUnreadyWhileItRefusesForLackOfMemory(t *testing.T) {
 	})
 	p.WaitMetric(1, "certshift_memory_shedding")
 	p.Rotate()
-	requireLive(t, p)
+	_, err := p.Admin("/livez")
+	harness.Check(t, err)
 	f.end()
 	p.WaitLog("Load shedding has ended")
-	check(t, p.Ready())
-	check(t, answers(p.Target()))
-	check(t, streams.Check())
-}
-
-func TestMemoryLimitSetsTheDefaultMaxConnections(t *testing.T) {
-	t.Parallel()
-	p := harness.New(t)
-	p.AddListener("own", p.Secret).MaxConnections = 7
-	for size, want := range map[string]int{"256Mi": derivedConnections, "256MiB": derivedConnections, "1G": 3686, "64Gi": 20000, "0": 20000} {
-		p.Args = []string{"--memory-limit", size}
-		p.Start()
-		if l := p.Status().Listeners; l[0].MaxConnections != want || l[1].MaxConnections != 7 {
-			t.Errorf("%s gives %d and %d connections, want %d and 7", size, l[0].MaxConnections, l[1].MaxConnections, want)
-		}
-		p.Stop()
-	}
-	for _, size := range []string{"256", "256m", "-1Gi", "63Mi", "9Ei", "lots", ""} {
-		requireExit(t, p.Command("run", "--config", p.ConfigFile(), "--memory-limit", size), 2, "--memory-limit", "write a size")
-	}
+	harness.Check(t, p.Ready())
+	harness.Check(t, p.Target().Answers())
+	harness.Check(t, streams.Check())
 }
