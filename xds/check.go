@@ -107,18 +107,23 @@ func checkedRoute(l *model.Listener, class requestClass) *routev3.Route {
 
 // stayRoutes spare the usual request the reconnect script. Envoy picks a route again after the check, and these
 // match an answer that names a cluster and asks nobody to leave. They have the check too, lest they ever match before.
+// A request that lingers keeps the route of its class.
 func stayRoutes(l *model.Listener) (routes []*routev3.Route) {
 	answered := requestClass{kind: model.Request, headers: []*routev3.HeaderMatcher{headerPresent(model.ClusterHeader, true)}}
 	for _, class := range withLargeHeaders(l, answered) {
 		route := checkedRoute(l, class)
-		route.Match.DynamicMetadata = []*matcherv3.MetadataMatcher{{
-			Filter: answerNamespace,
-			Path:   []*matcherv3.MetadataMatcher_PathSegment{{Segment: &matcherv3.MetadataMatcher_PathSegment_Key{Key: model.LeaveHeader}}},
-			Value:  &matcherv3.ValueMatcher{MatchPattern: &matcherv3.ValueMatcher_PresentMatch{PresentMatch: true}},
-			Invert: true,
-		}}
+		route.Match.DynamicMetadata = []*matcherv3.MetadataMatcher{noMetadata(answerNamespace, model.LeaveHeader), noMetadata(lingerNamespace, lingerKey)}
 		switchOn(route, reconnectFilterName, pack(&luav3.LuaPerRoute{Override: &luav3.LuaPerRoute_Disabled{Disabled: true}}))
 		routes = append(routes, route)
 	}
 	return routes
+}
+
+func noMetadata(namespace, key string) *matcherv3.MetadataMatcher {
+	return &matcherv3.MetadataMatcher{
+		Filter: namespace,
+		Path:   []*matcherv3.MetadataMatcher_PathSegment{{Segment: &matcherv3.MetadataMatcher_PathSegment_Key{Key: key}}},
+		Value:  &matcherv3.ValueMatcher{MatchPattern: &matcherv3.ValueMatcher_PresentMatch{PresentMatch: true}},
+		Invert: true,
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
@@ -64,6 +65,7 @@ func (c requestClass) route(l *model.Listener, cluster string) *routev3.Route {
 	route := forward(l, anyPath(c.headers...), cluster)
 	if c.linger {
 		switchOn(route, lingerFilterName, nil)
+		route.ResponseHeadersToAdd = []*corev3.HeaderValueOption{setHeader(upstreamProtocolHeader, "%UPSTREAM_PROTOCOL%")}
 	}
 	if c.sheddable {
 		route.GetRoute().IdleTimeout = nil

@@ -21,6 +21,10 @@ const (
 	lingerFilterName     = "linger"
 	closeHTTP1FilterName = "close_http1"
 	timerName            = "timer"
+	// lingerNamespace and lingerKey are the metadata in which lingerScript counts the bytes still to come.
+	lingerNamespace, lingerKey = "certshift", "to_come"
+	// upstreamProtocolHeader is added to a response by its route, and taken off by lingerScript.
+	upstreamProtocolHeader = "x-certshift-upstream-protocol"
 	// goAwayPatience is how long an HTTP/2 client has to close a connection after GOAWAY.
 	goAwayPatience = 24 * time.Hour
 )
@@ -49,13 +53,14 @@ func httpChains(manager *hcmv3.HttpConnectionManager, tls *corev3.TransportSocke
 //
 // Filters see no more of a request once its response has ended, so the script cannot wait for the upload's end. It
 // allows 1 s, and one more for each 4 MB to come, 10 s at most. If an HTTP/1 client has all of the response already,
-// only the close waits, and that for 30 s. A client that waits for 100 Continue is sending nothing.
+// only the close waits, and that for 30 s. A client that waits for 100 Continue is sending nothing. With HTTP/2 on
+// both sides the reset is the server's own, and is passed on at once.
 // The metadata is fetched anew each time, as its handle dies when the script yields.
-const lingerScript = `local function note(h, bytes) h:streamInfo():dynamicMetadata():set("certshift", "to_come", bytes) end
+const lingerScript = `local function note(h, bytes) h:streamInfo():dynamicMetadata():set("` + lingerNamespace + `", "` + lingerKey + `", bytes) end
 local function declared(h) return tonumber(h:headers():get("content-length") or "") end
 local function to_come(h)
-  local noted = h:streamInfo():dynamicMetadata():get("certshift")
-  return noted and noted.to_come
+  local noted = h:streamInfo():dynamicMetadata():get("` + lingerNamespace + `")
+  return noted and noted.` + lingerKey + `
 end
 
 function envoy_on_request(h)
@@ -70,13 +75,15 @@ function envoy_on_request(h)
 end
 
 function envoy_on_response(h)
-  if not to_come(h) then return end
+  local client, server = h:streamInfo():protocol(), h:headers():get("` + upstreamProtocolHeader + `")
+  h:headers():remove("` + upstreamProtocolHeader + `")
+  if not to_come(h) or client == "HTTP/2" and server == "HTTP/2" then return end
   local length, passed, held = declared(h), 0, 0
   for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
   local bytes = to_come(h)
   if not bytes then return end
   local millis = math.min(1000 + math.floor(bytes / 4000), 10000)
-  if passed > 0 and passed == length and h:streamInfo():protocol() ~= "HTTP/2" then millis = 30000 end
+  if passed > 0 and passed == length and client ~= "HTTP/2" then millis = 30000 end
   h:httpCall("` + timerName + `", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", millis)
 end`
 

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/certshift/certshift/internal/config"
 	"github.com/certshift/certshift/test/internal/harness"
 	"github.com/certshift/certshift/test/internal/traffic"
 )
@@ -34,15 +35,40 @@ func requireEarlyRefusal(t *testing.T, p *harness.Proxy, conn net.Conn) {
 	check(t, err)
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	check(t, err)
-	if response.StatusCode != http.StatusRequestEntityTooLarge {
-		t.Errorf("got %s", response.Status)
+	// A next request on this connection would wait for the end of the hold.
+	if response.StatusCode != http.StatusRequestEntityTooLarge || !response.Close {
+		t.Errorf("got %s %v", response.Status, response.Header)
+	}
+}
+
+func hasHeldBack(p *harness.Proxy) bool {
+	return len(p.Envoy("/stats?usedonly&filter=^http.timer.downstream_rq_total")) > 0
+}
+
+func TestAnEarlyResponseIsNotHeldBackBetweenTwoHTTP2Peers(t *testing.T) {
+	t.Parallel()
+	p := harness.New(t)
+	p.UseTLSUpstream(traffic.UpstreamOptions{})
+	p.Upstream.Handle("/early", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "early") })
+	p.Start()
+	for _, auth := range []*config.ClientAuth{nil, {CA: bundles(p.File("ca.crt", p.CA.PEM()))}} {
+		if p.Listener().TLS.ClientAuth = auth; auth != nil {
+			p.Apply()
+		}
+		endless, feed := io.Pipe()
+		defer feed.Close()
+		reply, err := harness.Connect(t, p.As(p.CA.Issue("client")), traffic.HTTP2).Do(http.MethodPost, "/early", nil, endless)
+		check(t, err)
+		if string(reply.Content) != "early" || hasHeldBack(p) || strings.Contains(fmt.Sprint(reply.Header), "Certshift") {
+			t.Errorf("with clientAuth %v: got %q and %v; held back: %t", auth, reply.Content, reply.Header, hasHeldBack(p))
+		}
 	}
 }
 
 func TestOnlyAResponseThatEndsBeforeItsRequestIsHeldBack(t *testing.T) {
 	t.Parallel()
 	p := harness.Start(t)
-	waited := func() bool { return len(p.Envoy("/stats?usedonly&filter=^http.timer.downstream_rq_total")) > 0 }
+	waited := func() bool { return hasHeldBack(p) }
 	conn := harness.Connect(t, p.Target(), traffic.HTTP1)
 	for _, size := range []int{0, 100, 100_000, 5_000_000} {
 		check(t, echoes(conn, "/", strings.Repeat("x", size)))

@@ -92,13 +92,15 @@ filter_chains:
               end
 
               function envoy_on_response(h)
-                if not to_come(h) then return end
+                local client, server = h:streamInfo():protocol(), h:headers():get("x-certshift-upstream-protocol")
+                h:headers():remove("x-certshift-upstream-protocol")
+                if not to_come(h) or client == "HTTP/2" and server == "HTTP/2" then return end
                 local length, passed, held = declared(h), 0, 0
                 for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
                 local bytes = to_come(h)
                 if not bytes then return end
                 local millis = math.min(1000 + math.floor(bytes / 4000), 10000)
-                if passed > 0 and passed == length and h:streamInfo():protocol() ~= "HTTP/2" then millis = 30000 end
+                if passed > 0 and passed == length and client ~= "HTTP/2" then millis = 30000 end
                 h:httpCall("timer", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", millis)
               end
           shared_vm_id: linger
@@ -290,13 +292,15 @@ filter_chains:
               end
 
               function envoy_on_response(h)
-                if not to_come(h) then return end
+                local client, server = h:streamInfo():protocol(), h:headers():get("x-certshift-upstream-protocol")
+                h:headers():remove("x-certshift-upstream-protocol")
+                if not to_come(h) or client == "HTTP/2" and server == "HTTP/2" then return end
                 local length, passed, held = declared(h), 0, 0
                 for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
                 local bytes = to_come(h)
                 if not bytes then return end
                 local millis = math.min(1000 + math.floor(bytes / 4000), 10000)
-                if passed > 0 and passed == length and h:streamInfo():protocol() ~= "HTTP/2" then millis = 30000 end
+                if passed > 0 and passed == length and client ~= "HTTP/2" then millis = 30000 end
                 h:httpCall("timer", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", millis)
               end
           shared_vm_id: linger
@@ -660,6 +664,11 @@ virtual_hosts:
       tls_context:
         presented: true
         validated: true
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
@@ -685,6 +694,11 @@ virtual_hosts:
       tls_context:
         presented: true
         validated: true
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload.CREDENTIALS
       host_rewrite: '%FILTER_STATE(envoy.upstream.dynamic_host:PLAIN)%'
@@ -770,6 +784,11 @@ virtual_hosts:
         string_match:
           exact: HEAD
       prefix: /
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload.anonymous
       retry_policy:
@@ -787,6 +806,11 @@ virtual_hosts:
           end: "9223372036854775807"
           start: "16385"
       prefix: /
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload.anonymous
       retry_policy:

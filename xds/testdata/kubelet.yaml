@@ -168,13 +168,15 @@ filter_chains:
               end
 
               function envoy_on_response(h)
-                if not to_come(h) then return end
+                local client, server = h:streamInfo():protocol(), h:headers():get("x-certshift-upstream-protocol")
+                h:headers():remove("x-certshift-upstream-protocol")
+                if not to_come(h) or client == "HTTP/2" and server == "HTTP/2" then return end
                 local length, passed, held = declared(h), 0, 0
                 for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
                 local bytes = to_come(h)
                 if not bytes then return end
                 local millis = math.min(1000 + math.floor(bytes / 4000), 10000)
-                if passed > 0 and passed == length and h:streamInfo():protocol() ~= "HTTP/2" then millis = 30000 end
+                if passed > 0 and passed == length and client ~= "HTTP/2" then millis = 30000 end
                 h:httpCall("timer", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", millis)
               end
           shared_vm_id: linger
@@ -411,13 +413,15 @@ filter_chains:
               end
 
               function envoy_on_response(h)
-                if not to_come(h) then return end
+                local client, server = h:streamInfo():protocol(), h:headers():get("x-certshift-upstream-protocol")
+                h:headers():remove("x-certshift-upstream-protocol")
+                if not to_come(h) or client == "HTTP/2" and server == "HTTP/2" then return end
                 local length, passed, held = declared(h), 0, 0
                 for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
                 local bytes = to_come(h)
                 if not bytes then return end
                 local millis = math.min(1000 + math.floor(bytes / 4000), 10000)
-                if passed > 0 and passed == length and h:streamInfo():protocol() ~= "HTTP/2" then millis = 30000 end
+                if passed > 0 and passed == length and client ~= "HTTP/2" then millis = 30000 end
                 h:httpCall("timer", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", millis)
               end
           shared_vm_id: linger
@@ -672,6 +676,11 @@ virtual_hosts:
         presented: false
     request_headers_to_remove:
     - x-forwarded-client-cert
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload
       retry_policy:
@@ -697,6 +706,11 @@ virtual_hosts:
         presented: false
     request_headers_to_remove:
     - x-forwarded-client-cert
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload
       retry_policy:
@@ -750,6 +764,12 @@ virtual_hosts:
         invert: true
         path:
         - key: x-certshift-leave
+        value:
+          present_match: true
+      - filter: certshift
+        invert: true
+        path:
+        - key: to_come
         value:
           present_match: true
       filter_state:
@@ -851,6 +871,11 @@ virtual_hosts:
           exact: HEAD
       prefix: /
     name: l1.callers/upload
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster_header: x-certshift-cluster
       retry_policy:
@@ -882,6 +907,11 @@ virtual_hosts:
           start: "16385"
       prefix: /
     name: l1.callers/upload
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster_header: x-certshift-cluster
       retry_policy:
@@ -1009,6 +1039,11 @@ virtual_hosts:
         presented: false
     request_headers_to_remove:
     - x-forwarded-client-cert
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload
       retry_policy:
@@ -1033,6 +1068,11 @@ virtual_hosts:
         presented: false
     request_headers_to_remove:
     - x-forwarded-client-cert
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload
       retry_policy:
@@ -1089,6 +1129,12 @@ virtual_hosts:
         invert: true
         path:
         - key: x-certshift-leave
+        value:
+          present_match: true
+      - filter: certshift
+        invert: true
+        path:
+        - key: to_come
         value:
           present_match: true
       headers:
@@ -1183,6 +1229,11 @@ virtual_hosts:
           exact: HEAD
       prefix: /
     name: l1.callers/upload
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster_header: x-certshift-cluster
       retry_policy:
@@ -1213,6 +1264,11 @@ virtual_hosts:
           start: "16385"
       prefix: /
     name: l1.callers/upload
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster_header: x-certshift-cluster
       retry_policy:

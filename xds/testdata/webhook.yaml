@@ -173,13 +173,15 @@ filter_chains:
               end
 
               function envoy_on_response(h)
-                if not to_come(h) then return end
+                local client, server = h:streamInfo():protocol(), h:headers():get("x-certshift-upstream-protocol")
+                h:headers():remove("x-certshift-upstream-protocol")
+                if not to_come(h) or client == "HTTP/2" and server == "HTTP/2" then return end
                 local length, passed, held = declared(h), 0, 0
                 for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
                 local bytes = to_come(h)
                 if not bytes then return end
                 local millis = math.min(1000 + math.floor(bytes / 4000), 10000)
-                if passed > 0 and passed == length and h:streamInfo():protocol() ~= "HTTP/2" then millis = 30000 end
+                if passed > 0 and passed == length and client ~= "HTTP/2" then millis = 30000 end
                 h:httpCall("timer", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", millis)
               end
           shared_vm_id: linger
@@ -430,13 +432,15 @@ filter_chains:
               end
 
               function envoy_on_response(h)
-                if not to_come(h) then return end
+                local client, server = h:streamInfo():protocol(), h:headers():get("x-certshift-upstream-protocol")
+                h:headers():remove("x-certshift-upstream-protocol")
+                if not to_come(h) or client == "HTTP/2" and server == "HTTP/2" then return end
                 local length, passed, held = declared(h), 0, 0
                 for chunk in h:bodyChunks() do passed, held = passed + held, chunk:length() end
                 local bytes = to_come(h)
                 if not bytes then return end
                 local millis = math.min(1000 + math.floor(bytes / 4000), 10000)
-                if passed > 0 and passed == length and h:streamInfo():protocol() ~= "HTTP/2" then millis = 30000 end
+                if passed > 0 and passed == length and client ~= "HTTP/2" then millis = 30000 end
                 h:httpCall("timer", {[":method"] = "GET", [":path"] = "/", [":authority"] = "timer"}, "", millis)
               end
           shared_vm_id: linger
@@ -760,6 +764,11 @@ virtual_hosts:
       prefix: /
     request_headers_to_remove:
     - x-forwarded-client-cert
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload
       retry_policy:
@@ -792,6 +801,11 @@ virtual_hosts:
       prefix: /
     request_headers_to_remove:
     - x-forwarded-client-cert
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload
       idle_timeout: 0s
@@ -820,6 +834,11 @@ virtual_hosts:
       prefix: /
     request_headers_to_remove:
     - x-forwarded-client-cert
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload
       retry_policy:
@@ -846,6 +865,11 @@ virtual_hosts:
       prefix: /
     request_headers_to_remove:
     - x-forwarded-client-cert
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload
       idle_timeout: 0s
@@ -1049,6 +1073,11 @@ virtual_hosts:
       prefix: /
     request_headers_to_remove:
     - x-forwarded-client-cert
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload
       retry_policy:
@@ -1080,6 +1109,11 @@ virtual_hosts:
       prefix: /
     request_headers_to_remove:
     - x-forwarded-client-cert
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload
       idle_timeout: 0s
@@ -1107,6 +1141,11 @@ virtual_hosts:
       prefix: /
     request_headers_to_remove:
     - x-forwarded-client-cert
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload
       retry_policy:
@@ -1132,6 +1171,11 @@ virtual_hosts:
       prefix: /
     request_headers_to_remove:
     - x-forwarded-client-cert
+    response_headers_to_add:
+    - append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      header:
+        key: x-certshift-upstream-protocol
+        value: '%UPSTREAM_PROTOCOL%'
     route:
       cluster: l1.r1.upload
       idle_timeout: 0s
