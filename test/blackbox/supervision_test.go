@@ -224,7 +224,7 @@ func TestTakenPortsAreNamedAndTriedAgain(t *testing.T) {
 
 	p.Launch()
 	waitText(t, p, admin.Addr().String())
-	p.Eventually(func() error { return other.Answers() })
+	p.Eventually(other.Answers)
 	admin.Close()
 	waitUnready(t, p, p.Target().Address)
 	requireLive(t, p)

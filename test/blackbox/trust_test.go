@@ -311,5 +311,5 @@ func TestRequestIsRefusedIfTheCheckItselfFails(t *testing.T) {
 	}
 	check(t, streams.Check())
 	thaw()
-	p.Eventually(func() error { return caller.Answers() })
+	p.Eventually(caller.Answers)
 }
